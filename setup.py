@@ -1,0 +1,56 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+TRAIN = ["accelerate>=1.16", "datasets>=5.3", "peft>=0.22", "jiwer>=4.0", "matplotlib>=3.11", "openai>=3.77"]
+# speechmos leaves librosa, onnxruntime and requests undeclared. onnxruntime has no build for Python 3.15.
+SCORE = [
+    "evaluate>=0.4.6",
+    "jiwer>=4.0",
+    "librosa>=1.1",
+    "matplotlib>=3.11",
+    "onnxruntime>=1.32",
+    "openai>=3.77",
+    "requests>=2.34",
+    "speechmos>=0.0.1.1",
+]
+SERVE = ["fastapi>=0.170", "python-multipart>=0.0.38", "uvicorn>=0.59"]
+DEMO = ["gradio>=6.34"]
+ALL = sorted({*TRAIN, *SCORE, *SERVE, *DEMO})
+
+setup(
+    name="ditar-hf",
+    version="0.1.0",
+    description="Text to speech with laughs, sighs and 14 other nonverbal vocalizations",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license_expression="Apache-2.0",
+    python_requires=">=3.14",
+    package_dir={"": "src"},
+    packages=find_packages("src"),
+    package_data={"ditar_hf": ["py.typed", "nano/*", "**/*.safetensors", "**/*.html"]},
+    install_requires=[
+        "diffusers>=0.44",
+        "huggingface-hub>=2.9",
+        "numpy>=2.5",
+        "safetensors>=0.8",
+        "sentencex>=1.0.32",
+        "soundfile>=0.14",
+        "soxr>=1.2",
+        "tokenizers>=0.23.3",
+        "torch>=2.16",
+        "tqdm>=4.67",
+        "transformers>=5.27.1",
+        "wetext>=0.1.8",
+    ],
+    extras_require={
+        "train": TRAIN,
+        "score": SCORE,
+        "serve": SERVE,
+        "demo": DEMO,
+        "all": ALL,
+        "teacher": ["onnx>=1.24", "piper-tts>=1.9.4"],  # GPL. Only for making nano's corpus.
+        "test": [*ALL, "einops>=0.8", "hypothesis>=6.179", "mypy>=2.5", "pytest>=9.2", "ruff>=0.17.8"],
+    },
+    entry_points={"console_scripts": ["ditar = ditar_hf.apps.cli:main"]},
+)

@@ -1,0 +1,44 @@
+"""Reading, resampling and writing mono audio."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+
+type Waveform = NDArray[np.float32]
+
+
+def resample(waveform: Waveform, source_rate: int, target_rate: int) -> Waveform:
+    return waveform if source_rate == target_rate else soxr.resample(waveform, source_rate, target_rate)
+
+
+def read_audio(source: str | os.PathLike[str] | bytes, sampling_rate: int) -> Waveform:
+    """A WAV, FLAC, MP3 or OGG file, or its bytes, as mono at `sampling_rate`."""
+    name = "The audio" if isinstance(source, bytes) else f"'{source}'"
+    if not isinstance(source, bytes) and not Path(source).is_file():
+        raise FileNotFoundError(f"There is no audio file at {name}.")
+    try:
+        samples, rate = soundfile.read(
+            io.BytesIO(source) if isinstance(source, bytes) else source, dtype="float32", always_2d=True
+        )
+    except soundfile.LibsndfileError as error:
+        raise ValueError(f"{name} is not readable as WAV, FLAC, MP3 or OGG: {error.error_string}") from error
+    return resample(samples.mean(axis=1), rate, sampling_rate)
+
+
+def to_pcm16(waveform: Waveform) -> NDArray[np.int16]:
+    return np.rint(waveform.clip(-1, 1) * 32767).astype(np.int16)
+
+
+def write_audio(path: str | os.PathLike[str], waveform: Waveform, sampling_rate: int) -> None:
+    """Write the format that the file's suffix names."""
+    try:
+        soundfile.write(path, waveform.clip(-1, 1), sampling_rate)
+    except (soundfile.LibsndfileError, TypeError) as error:
+        raise ValueError(
+            f"Cannot write '{path}'. Name a .wav, .flac, .mp3 or .ogg file in a writable folder."
+        ) from error
