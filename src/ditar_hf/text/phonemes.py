@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from typing import Self
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -24,6 +25,14 @@ WORD_PATTERN = re.compile(r"[A-Za-z]+(?:'[A-Za-z]+)*")
 _UNIT = re.compile(rf"(?P<tag>{TAG_PATTERN.pattern})|(?P<word>{WORD_PATTERN.pattern})|(?P<mark>--+| - |\S)")
 _PAUSE_OF = dict.fromkeys([*";:()—–", "--", " - "], ",") | {mark: mark for mark in PAUSES}
 _LONGEST_ACRONYM = 5
+_SPELLED_A = re.compile(r"(?<=\b[B-HJ-Z] )A|A [B-Z](?![\w'-])")
+_UNDECOMPOSED = {"ß": "ss", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "th", "þ": "th", "ı": "i"}
+_PLAIN_LETTERS = {
+    ord(form): plain if form == letter else plain.capitalize()
+    for letter, plain in _UNDECOMPOSED.items()
+    for form in (letter, letter.upper())
+    if not form.isascii()
+}
 
 
 class Guesser(nn.Module):
@@ -62,7 +71,7 @@ class Phonemizer:
         self.guesser_weights = guesser_weights
 
     @classmethod
-    def load(cls, lexicon_file: str | Path, guesser_file: str | Path) -> "Phonemizer":
+    def load(cls, lexicon_file: str | Path, guesser_file: str | Path) -> Self:
         fields = gzip.decompress(Path(lexicon_file).read_bytes()).decode().split()
         return cls(dict(zip(fields[::2], fields[1::2], strict=True)), load_file(guesser_file))
 
@@ -93,7 +102,7 @@ class Phonemizer:
             if match["tag"]:
                 units.append(match["tag"])
             elif match["word"]:
-                units.append(self.pronounce(match["word"]))
+                units.append(self.lexicon["A"] if _is_letter_a(match) else self.pronounce(match["word"]))
             elif pause := _PAUSE_OF.get(match["mark"]):
                 if units and units[-1][-1] not in PAUSES + "]":
                     units[-1] += pause
@@ -106,7 +115,13 @@ class Phonemizer:
 
 
 def _without_accents(text: str) -> str:
-    return "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    decomposed = unicodedata.normalize("NFKD", text).translate(_PLAIN_LETTERS)
+    return "".join(char for char in decomposed if not unicodedata.combining(char))
+
+
+def _is_letter_a(word: re.Match[str]) -> bool:
+    """Whether the word is the "A" of spelled letters, as in "nine A M", and not the article."""
+    return word[0] == "A" and bool(_SPELLED_A.match(word.string, word.start()))
 
 
 def _with_final_pause(units: Iterable[str]) -> list[str]:
