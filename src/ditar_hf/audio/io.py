@@ -1,6 +1,7 @@
 """Reading, resampling and writing mono audio."""
 
 import io
+import math
 import os
 from pathlib import Path
 
@@ -16,18 +17,18 @@ def resample(waveform: Waveform, source_rate: int, target_rate: int) -> Waveform
     return waveform if source_rate == target_rate else soxr.resample(waveform, source_rate, target_rate)
 
 
-def read_audio(source: str | os.PathLike[str] | bytes, sampling_rate: int) -> Waveform:
-    """A WAV, FLAC, MP3 or OGG file, or its bytes, as mono at `sampling_rate`."""
+def read_audio(source: str | os.PathLike[str] | bytes, sampling_rate: int, max_seconds: float = math.inf) -> Waveform:
+    """A WAV, FLAC, MP3 or OGG file, or its bytes, as mono at `sampling_rate`. One that is too long is not decoded."""
     name = "The audio" if isinstance(source, bytes) else f"'{source}'"
     if not isinstance(source, bytes) and not Path(source).is_file():
         raise FileNotFoundError(f"There is no audio file at {name}.")
     try:
-        samples, rate = soundfile.read(
-            io.BytesIO(source) if isinstance(source, bytes) else source, dtype="float32", always_2d=True
-        )
+        with soundfile.SoundFile(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
+            if (seconds := file.frames / file.samplerate) > max_seconds:
+                raise ValueError(f"{name} lasts {seconds:.1f} s, but the limit is {max_seconds:g} s. Give less of it.")
+            return resample(file.read(dtype="float32", always_2d=True).mean(axis=1), file.samplerate, sampling_rate)
     except soundfile.LibsndfileError as error:
         raise ValueError(f"{name} is not readable as WAV, FLAC, MP3 or OGG: {error.error_string}") from error
-    return resample(samples.mean(axis=1), rate, sampling_rate)
 
 
 def to_pcm16(waveform: Waveform) -> NDArray[np.int16]:

@@ -76,6 +76,7 @@ class Phonemizer:
         return cls(dict(zip(fields[::2], fields[1::2], strict=True)), load_file(guesser_file))
 
     def save(self, folder: str | Path) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
         lines = "".join(f"{word}\t{phonemes}\n" for word, phonemes in sorted(self.lexicon.items()))
         Path(folder, LEXICON_NAME).write_bytes(gzip.compress(lines.encode(), compresslevel=6, mtime=0))
         save_file({name: weight.half() for name, weight in self.guesser_weights.items()}, Path(folder, GUESSER_NAME))
