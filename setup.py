@@ -32,6 +32,7 @@ setup(
     install_requires=[
         "diffusers>=0.44",
         "huggingface-hub>=2.9",
+        "jiwer>=4.0",
         "numpy>=2.5",
         "safetensors>=0.8",
         "sentencex>=1.0.32",

@@ -1,0 +1,1 @@
+"""Scorers of speech, their metrics, and the choice among candidates."""
