@@ -17,7 +17,7 @@ _SYMBOLS = {
     "≈": ("about", "约等于"), "<": ("less than", "小于"), ">": ("greater than", "大于"),
     "≤": ("at most", "小于等于"), "≥": ("at least", "大于等于"), "→": ("to", "到"), "°": ("degrees", "度"),
     "$": ("dollars", "美元"), "£": ("pounds", "英镑"), "€": ("euros", "欧元"), "¥": ("yen", "元"),
-    "§": ("section", "节"), "©": ("copyright", "版权"), "~": ("", ""), "|": (",", "，"),
+    "§": ("section", "节"), "©": ("copyright", "版权"), "#": ("hash", "井号"), "~": ("", ""), "|": (",", "，"),
 }  # fmt: skip
 _POWERS = {"²": (" squared", "的平方"), "³": (" cubed", "的立方")}
 _ADDRESS_MARKS = {
@@ -65,7 +65,7 @@ _LETTER = rf"[^\W_{HAN}]"
 _JOINTS_BETWEEN_WORDS = re.compile(rf"(?<={_LETTER}|[.,;:!?]){JOINT}++(?=\.?{_LETTER})")
 _PATH = r"(?:[\w./:?#~@=&%+-]*[\w/])?"
 _ADDRESS = re.compile(
-    rf"(?<![\w.+-])<?((?:https?://|www\.)\w{_PATH}|[\w.+-]++@[\w-]++(?:\.[\w-]++)+"
+    rf"(?<![\w-])(?<![\w-]\.)<?((?:https?://|www\.)\w{_PATH}|(?<![.+])[\w+-][\w.+-]*+@[\w-]++(?:\.[\w-]++)+"
     rf"|(?:[\w-]++\.)+(?:com|org|net|edu|gov|io|ai|cn|uk|dev)(?![A-Za-z])(?:/{_PATH})?)>?",
     re.ASCII,
 )

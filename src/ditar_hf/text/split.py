@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from sentencex import segment
-
 from .language import HAN
 from .tags import TAG_PATTERN
 
@@ -49,6 +47,8 @@ def split_text(text: str, max_length: int, pack: bool = False) -> list[str]:
 
 def sentences(text: str) -> list[str]:
     """The sentences of canonical text, which join to exactly that text."""
+    from sentencex import segment  # Training on prepared data needs no splitter.
+
     masked, edges, start = _masked(text), [0], 0
     while start < len(text):
         window, found = masked[start : start + _WINDOW], [0]
