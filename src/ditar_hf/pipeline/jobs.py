@@ -73,6 +73,7 @@ class Job:
     live: bool = False
     cancelled: bool = False
     spoken: int = 0
+    takes_started: int = 0
     _takes: dict[int, list[Take]] = field(default_factory=dict)
     _samples_sent: int = 0
 
@@ -92,6 +93,7 @@ class Job:
             for _ in range(count):
                 takes.append(Take(self.sentences[index], self._seed(index, len(takes))))
                 new.append(takes[-1])
+        self.takes_started += len(new)
         return new
 
     def hear(self, take: Take, chunk: Chunk) -> list[dict[str, Any]]:

@@ -217,13 +217,14 @@ class NVVTextToSpeechPipeline(Pipeline):
         results = [self.postprocess(parts.pop(job)) for job in list(parts)]
         return results[0] if is_single else results
 
-    def stream(self, text: str, **options: Any) -> Iterator[dict[str, Any]]:
+    def stream(self, text: str, by_sentence: bool = False, **options: Any) -> Iterator[dict[str, Any]]:
         """The same dicts as soon as they are made. Joined, they are the audio of a call with the same options.
 
         Audio that was heard cannot be replaced, so a bad take raises `IncompleteSpeechError` without another try.
+        With `by_sentence`, sentences are batched and tried again as in a call, and each leaves whole.
         """
         job = self._job(text, options)
-        job.live = True
+        job.live = not by_sentence
         return (output for _, output in self._forward([job]))
 
     def save_voice(self, name: str, voice: Any, voice_text: str | None = None, overwrite: bool = False) -> Path:

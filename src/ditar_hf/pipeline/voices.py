@@ -71,7 +71,7 @@ class Voices:
     def _read(self, source: Any, text: str | None) -> tuple[Waveform, str | None]:
         rate, limit = self.codec.input_sampling_rate, self.processor.max_prompt_seconds
         if isinstance(source, str) and _NAME.fullmatch(source) and not Path(source).is_file():
-            source, saved_text = _saved(source)
+            source, saved_text = read_saved_voice(source)
             text = saved_text if text is None else text
         if isinstance(source, str | os.PathLike | bytes):
             waveform = read_audio(source, rate, max_seconds=limit)
@@ -122,7 +122,8 @@ def _file_of(name: str) -> Path:
     return voices_folder() / f"{name.lower()}.safetensors"
 
 
-def _saved(name: str) -> tuple[dict[str, Any], str | None]:
+def read_saved_voice(name: str) -> tuple[dict[str, Any], str | None]:
+    """The `voice` and `voice_text` of one of `saved_voices()`."""
     if not _file_of(name).is_file():
         raise FileNotFoundError(
             f"{name!r} is neither a file nor a saved voice ({', '.join(saved_voices()) or 'none'})."
