@@ -31,6 +31,7 @@ def endpoint(tmp_path):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
+            server.requests[-1]["headers"] = str(self.headers)
             status = server.script.pop(0) if server.script else 200
             soundfile.write(audio := io.BytesIO(), tone(300), RATE, format="WAV")
             self.send_response(200 if status == "junk" else status)
@@ -67,13 +68,15 @@ def test_endpoint_covers_positions_and_voices_and_retries(tmp_path, endpoint, mo
 
 def test_an_interrupted_run_resumes(tmp_path, endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai-only")
+    monkeypatch.setenv("OPENAI_ORG_ID", "for-openai-only")
     endpoint.script += [200, 200, 401]
     with pytest.raises(SystemExit, match=r"401.*run again to resume"):
         endpoint.run("--tags", "cry", "--workers", "1")
     with (tmp_path / "out/augmented.jsonl").open("a") as manifest:
         manifest.write('{"audio": "audio/cut')
+    next((tmp_path / "out/audio").iterdir()).unlink()
     endpoint.run("--tags", "cry")
-    assert (len(endpoint.requests), len(load_corpus(tmp_path / "out"))) == (3 + 4, 6)
+    assert (len(endpoint.requests), len(load_corpus(tmp_path / "out"))) == (3 + 5, 6)
     assert "for-openai-only" not in str(endpoint.requests)
 
 

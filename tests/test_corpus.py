@@ -64,7 +64,7 @@ def test_audio_formats_paths_and_columns(tmp_path):
     files = [tone(tmp_path / "a b/0.flac", rate=44_100, channels=2), tone(tmp_path / "1.mp3"), tone(tmp_path / "2.ogg")]
     (tmp_path / "t.csv").write_text(
         "File Name,Transcript,Speaker ID,Lang\n"
-        f"a b\\0.flac,Hi (LAUGHS),007,English\n{files[1]},好[叹气],,\n2.ogg,7,b,zh-CN",
+        f"a b\\0.flac,Hi&nbsp;(LAUGHS),007,English\n{files[1]},好[叹气],,\n2.ogg,7,b,zh-CN",
         encoding="utf-8",
     )
     corpus = load_corpus(tmp_path / "t.csv")

@@ -1,7 +1,7 @@
 import re
-import subprocess
 import sys
 import unicodedata
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ditar_hf.text.language import language_of
 from ditar_hf.text.normalize import normalize
 from ditar_hf.text.phonemes import Phonemizer
+from ditar_hf.text.spellings import SPELLINGS
 from ditar_hf.text.tags import find_tags
 
 READINGS = {
@@ -101,11 +102,11 @@ def test_a_whole_number_adds_up_to_itself(number):
     assert total + group == number
 
 
-def test_text_without_digits_does_not_load_wetext():
-    code = "from ditar_hf.text.normalize import normalize; import sys; normalize('Mr. Li & I. 好'); print(sys.modules)"
-    assert (
-        "'wetext'" not in subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.decode()
-    )
+def test_text_without_digits_does_not_load_wetext(monkeypatch):
+    monkeypatch.setitem(sys.modules, "wetext", None)
+    assert normalize("Mr. Li & I. 好") == "Mister Li and I. 好"
+    with pytest.raises(ImportError):
+        normalize("908,070")
 
 
 @pytest.mark.parametrize(
@@ -124,3 +125,13 @@ def test_language(text, language):
 def test_phonemizer_reads_spelled_letters_and_other_latin_letters():
     phonemizer = Phonemizer({"a": "ɐ", "A": "eɪ", "m": "ɛm", "nine": "naɪn", "strasse": "stɹas"}, {})
     assert phonemizer(normalize("A Straße, 9am")) == "ɐ stɹas, naɪn eɪ ɛm."
+
+
+def test_the_manual_is_true():
+    page = (Path(__file__).parents[1] / "docs/tags.md").read_text(encoding="utf-8")
+    examples = re.findall(r"(?m)^\| `(.+)` \| (.+) \|$", page.partition("## How text is read")[2])
+    assert examples
+    assert [(written, normalize(written)) for written, _ in examples] == examples
+    for tag, spellings in SPELLINGS.items():
+        row = re.search(rf"(?m)^\| `\[{tag}\]`.*", page)[0]
+        assert all(spelling in row for spelling in spellings)

@@ -4,8 +4,9 @@ import hashlib
 import json
 import logging
 import os
+import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import batched
@@ -23,13 +24,13 @@ from ..text.tags import TAGS
 from .columns import tag_labels
 from .placement import Position
 from .sources import AUGMENTED_NAME
-from .tables import iter_table
 
 logger = logging.getLogger(__name__)
 
 WEAK_SHARE = 0.25
 MOST_FAILURES_IN_A_ROW = 5
 _POSITIONS: tuple[Position, ...] = ("initial", "medial", "final")
+_FILE_NAME = re.compile(rb"audio/[0-9a-f]{20}\.flac")
 _SHORTEST_SECONDS = 0.2
 
 
@@ -88,13 +89,13 @@ def augment(
         return _make(maker, *jobs[name], seed, retries)
 
     with FileLock(manifest.with_name(".augmented.lock")), ThreadPoolExecutor(workers) as pool:
-        listed = _listed(manifest)
-        waiting = [name for name in jobs if name not in listed or not (manifest.parent / name).is_file()]
+        done = _finished(manifest, jobs)
+        waiting = [name for name in jobs if name not in done]
         failed = streak = 0
         for names in batched(tqdm(waiting, desc="Augmenting", unit="row", disable=None), workers):  # noqa: B911
             for name, result in zip(names, pool.map(attempt, names), strict=True):
                 if isinstance(result, Example):
-                    _store(result, manifest, name, is_listed=name in listed)
+                    _store(result, manifest, name)
                     streak = 0
                     continue
                 logger.warning("Example %d of [%s] failed: %s", jobs[name][1] + 1, jobs[name][0], result)
@@ -129,25 +130,23 @@ def _make(maker: Maker, tag: str, index: int, seed: int, retries: int) -> Exampl
     return failure
 
 
-def _listed(manifest: Path) -> set[str]:
-    """The audio files that the manifest has, after cutting off a line that an interrupted run left unfinished."""
-    if not manifest.is_file():
-        return set()
-    content = manifest.read_bytes()
-    if last := content[content.rfind(b"\n") + 1 :]:
-        with manifest.open("ab") as file:
-            if last.rstrip().endswith(b"}"):
-                file.write(b"\n")
-            else:
-                file.truncate(len(content) - len(last))
-    return {record.values.get("audio", "") for record in iter_table(manifest)}
+def _finished(manifest: Path, names: Iterable[str]) -> set[str]:
+    """Which of `names` are done. The lines of those whose audio is gone, and a line that was cut off, are removed."""
+    content = manifest.read_bytes() if manifest.is_file() else b""
+    lines = [line for line in content.splitlines(keepends=True) if line.endswith((b"\n", b"}"))]
+    named = [(line, found[0].decode() if (found := _FILE_NAME.search(line)) else "") for line in lines]
+    listed = {name for _, name in named}.intersection(names)
+    done = {name for name in listed if (manifest.parent / name).is_file()}
+    kept = b"".join(line.rstrip() + b"\n" for line, name in named if name in done or name not in listed)
+    if kept != content:
+        (partial := manifest.with_name(".augmented.partial")).write_bytes(kept)
+        partial.replace(manifest)
+    return done
 
 
-def _store(example: Example, manifest: Path, name: str, is_listed: bool) -> None:
-    partial = manifest.with_name(".augmented.partial.flac")
-    write_audio(partial, example.audio, example.sampling_rate)
-    partial.replace(manifest.parent / name)
-    if not is_listed:
-        row = {"audio": name, "text": example.text, "speaker": example.speaker, "language": language_of(example.text)}
-        with manifest.open("a", encoding="utf-8") as file:
-            print(json.dumps(row, ensure_ascii=False), file=file)
+def _store(example: Example, manifest: Path, name: str) -> None:
+    """The audio goes first, so that a row is listed only once it is whole."""
+    write_audio(manifest.parent / name, example.audio, example.sampling_rate)
+    row = {"audio": name, "text": example.text, "speaker": example.speaker, "language": language_of(example.text)}
+    with manifest.open("a", encoding="utf-8") as file:
+        print(json.dumps(row, ensure_ascii=False), file=file)

@@ -73,6 +73,7 @@ def endpoint_speaker(
     if urlsplit(base_url).scheme not in ("http", "https") or not urlsplit(base_url).hostname:
         raise ValueError(f"base_url is {base_url!r}, but must start with http:// or https:// and name a host.")
     client = openai.OpenAI(base_url=base_url, api_key=api_key or "none", max_retries=retries, timeout=timeout_seconds)
+    client.organization = client.project = None  # The client takes these from the environment too.
     spelled = dict(spellings or {})
 
     def speak(text: str, voice: str, seed: int) -> tuple[Waveform, int]:

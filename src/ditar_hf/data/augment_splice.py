@@ -52,7 +52,8 @@ class Splicing:
             text, speech = self._draw(group, rng)
             before, after = ("", text) if position == "initial" else (text, "")
             seconds = len(speech) / self.sampling_rate if before else 0.0
-        clip = vary(self.clips[tag][rng.integers(len(self.clips[tag]))], self.sampling_rate, loudness(speech), rng)
+        clips = self.clips[tag]
+        clip = vary(clips[int(rng.integers(len(clips)))], self.sampling_rate, loudness(speech), rng)
         audio, _ = splice(speech, [(seconds, tag, clip)], self.sampling_rate, rng)
         text = join_words([before, f"[{tag}]", after]).strip()
         return Example(text, self.corpus[int(group[0])]["speaker"], audio, self.sampling_rate)

@@ -1,5 +1,6 @@
 """Loading a user's recordings and transcripts, with every row checked and every label made one of the tags."""
 
+import html
 import io
 import json
 import logging
@@ -7,6 +8,7 @@ import mmap
 import os
 import re
 import tempfile
+import unicodedata
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -53,6 +55,7 @@ _LANGUAGES = dict.fromkeys(("en", "eng", "english", "英语", "英文"), "en") |
     ("zh", "zho", "cmn", "cn", "chinese", "mandarin", "中文", "普通话"), "zh"
 )
 _SWALLOWED_ROW = re.compile(rf"\n[^\n]*(?:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
+_ENTITY = re.compile(r"&#?\w{2,8};")  # Subtitles and scraped transcripts have them.
 _PROBLEMS_SHOWN = 20
 _BATCH_ROWS = 64
 
@@ -149,7 +152,9 @@ class _Checker:
                 "%d rows have labels that match no tag: %s. %s To train one, add it as a new tag.",
                 self.rows_with_unmatched,
                 ", ".join(f"[{label}] {count}" for label, count in self.unmatched.most_common()),
-                "Those labels were removed." if self.policy == "remove" else "Those rows were skipped.",
+                "Those labels were removed, and rows with nothing else skipped."
+                if self.policy == "remove"
+                else "Those rows were skipped.",
             )
 
     def _checked(self, record: Record, folder: Path) -> dict[str, Any] | None:
@@ -163,12 +168,13 @@ class _Checker:
         if (text := self._text(values["text"])) is None:
             return None
         audio, seconds = _audio(values["audio"], folder)
-        speaker, language = values.get("speaker", ""), str(values.get("language", "")).lower()
+        speaker = values.get("speaker", "")
+        language = unicodedata.normalize("NFKC", str(values.get("language", ""))).lower()
         return {
             "audio": audio,
             "text": text,
             "speaker": " ".join(str(speaker).split()).removesuffix(".0" if isinstance(speaker, float) else ""),
-            "language": _LANGUAGES.get(re.split("[-_ ]", language)[0], language) or language_of(text),
+            "language": _LANGUAGES.get(re.split(r"[\W_]", language)[0], language) or language_of(text),
             "seconds": seconds,
             "token_ends": _token_ends(values.get("token_ends", [])),
         }
@@ -178,7 +184,7 @@ class _Checker:
             raise ValueError(f"`text` is {str(written)[:40]}, not a string.")
         if _SWALLOWED_ROW.search(written := str(written).encode().decode()):  # Encoding refuses a lone surrogate.
             raise ValueError("`text` runs on into the next row. Close its quotation mark.")
-        text, unmatched = match_labels(written, self.tags)
+        text, unmatched = match_labels(_ENTITY.sub(lambda entity: html.unescape(entity[0]), written), self.tags)
         self.unmatched.update(unmatched)
         self.rows_with_unmatched += bool(unmatched)
         if unmatched and self.policy == "error":

@@ -35,7 +35,8 @@ def add_tags(
     elif position == "medial" and size < 2:
         raise ValueError(f"A medial tag needs two words, but the text is {' '.join(words)!r}.")
     else:
-        places = [rng.integers(1, size) if position == "medial" else size * (position == "final") for _ in range(count)]
+        first, last = {"initial": (0, 0), "medial": (1, size - 1), "final": (size, size)}[position]
+        places = list(rng.integers(first, last + 1, count))
     for place in sorted(places, reverse=True):
         words.insert(place, f"[{rng.choice(tags)}]")
     return join_words(words)

@@ -75,7 +75,8 @@ def plot_report(report: Report) -> "Figure":  # noqa: UP037
             axes.bar_label(bars, fmt="{:,.0f}", fontsize=7, padding=2)
         axes.set_yticks(range(len(names)), names, parse_math=False)
         axes.set(xlabel="occurrences" if title in ("tag", "position") else "rows", title=f"By {title}")
-        axes.margins(x=0.12, y=0.02)
+        axes.locator_params(axis="x", nbins=4, integer=True)
+        axes.margins(x=0.15, y=0.02)
         axes.invert_yaxis()
     panels["tag"].legend(title="rebalancing", loc="lower right")
     return figure

@@ -57,7 +57,19 @@ _PLAIN_MARKS = str.maketrans(
         "…": "...",
     }
 )
-_LOOKALIKES = {"`": "'", "´": "'", "ʼ": "'", "′": "'", "″": '"', "⁄": "/", "‐": "-", "‑": "-", "™": "", "℠": ""}
+_LOOKALIKES = {
+    "`": "'",
+    "´": "'",
+    "ʼ": "'",
+    "′": "'",
+    "″": '"',
+    "⁄": "/",
+    "‐": "-",
+    "‑": "-",
+    "№": "No.",
+    "™": "",
+    "℠": "",
+}
 _LOOKALIKES |= {wide: unicodedata.normalize("NFKC", wide) for wide in "％＆＠＃．／－"}
 
 _TAG_OR_RUN = re.compile(rf"{TAG_PATTERN.pattern}|[^\[\]]+")

@@ -31,10 +31,10 @@ _CURRENCIES = {
 }
 _SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
 _UNITS = {
-    "mm": "millimeter", "cm": "centimeter", "m": "meter", "km": "kilometer", "nm": "nanometer",
+    "mm": "millimeter", "cm": "centimeter", "m": "meter", "km": "kilometer", "μm": "micrometer", "nm": "nanometer",
     "ft": "foot/feet", "yd": "yard", "mi": "mile", "sq ft": "square foot/square feet",
     "m2": "square meter", "km2": "square kilometer", "cm2": "square centimeter", "m3": "cubic meter",
-    "mg": "milligram", "g": "gram", "kg": "kilogram", "lb": "pound", "lbs": "pound", "oz": "ounce",
+    "μg": "microgram", "mg": "milligram", "g": "gram", "kg": "kilogram", "lb": "pound", "lbs": "pound", "oz": "ounce",
     "ml": "milliliter", "mL": "milliliter", "L": "liter", "tsp": "teaspoon", "tbsp": "tablespoon",
     "ms": "millisecond", "s": "second", "sec": "second", "min": "minute", "mins": "minute",
     "h": "hour", "hr": "hour", "hrs": "hour",

@@ -1,12 +1,13 @@
 """Check a corpus, encode its audio for training, and report what it holds. Run it again to resume."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any, get_args
 
 import torch
 from datasets import Dataset
+from transformers.hf_argparser import string_to_bool
 
 from ...data.corpus import UnmatchedLabels, load_corpus
 from ...data.prepare import fit_codec, prepare
@@ -31,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("rebalancing", "These change only the report. Training takes the same flags.")
     defaults = asdict(RebalanceOptions())
     kinds: dict[type, dict[str, Any]] = {
-        bool: {"action": BooleanOptionalAction},
+        bool: {"type": string_to_bool, "metavar": "true|false"},
         list: {"nargs": "+"},
         int: {"type": int},
     }
@@ -81,8 +82,11 @@ def corpus_from(args: Namespace, tags: Sequence[str]) -> Dataset:
 def _codec(args: Namespace, corpus: Dataset) -> Codec:
     if not args.fit_codec:
         codec = load_codec(args.model or NANO)
-    else:  # A second fit would differ from the first, and so void the finished shards.
-        codec = prepared_codec(args.output_dir) if is_prepared(args.output_dir) else fit_codec(corpus)
+    elif is_prepared(args.output_dir):  # A second fit could differ from the first, and so void the finished shards.
+        print(f"\nKeeping the codec that {args.output_dir} has. To fit a new one, use another --output_dir.")
+        codec = prepared_codec(args.output_dir)
+    else:
+        codec = fit_codec(corpus)
     try:
         device = torch.empty(0, device=args.device or torch.accelerator.current_accelerator(True) or "cpu").device
     except (RuntimeError, AssertionError) as error:
