@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -339,3 +340,10 @@ def test_the_command_listens_on_loopback_with_its_flags(tiny_folder, monkeypatch
     assert options["host"] == "127.0.0.1" and app.user_middleware[0].kwargs["api_key"] == "secret"
     with pytest.raises(SystemExit, match="max_requests is 0"):
         cli.main(["serve", "--max_requests", "0"])
+
+
+def test_the_example_in_the_manual_runs(shared, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs" / "serving.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python")[1].split("```")[0].replace("http://127.0.0.1:8000", shared.url), {})
+    assert soundfile.info("whole.mp3").duration > 0.1 and soundfile.info("streamed.wav").duration > 0.1

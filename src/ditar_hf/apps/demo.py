@@ -64,6 +64,7 @@ def build_demo(tts: NVVTextToSpeechPipeline) -> gr.Blocks:
                         0, max(6, defaults.guidance_scale), defaults.guidance_scale, step=0.1, label="Guidance"
                     )
                     noise = gr.Slider(0, 1, defaults.noise_scale, step=0.05, label="Noise")
+                with gr.Row():
                     best_of = gr.Slider(1, MAX_BEST_OF, 1, step=1, label="Best of")
                     seed = gr.Textbox(label="Seed", placeholder="Random", max_lines=1)
                 button = gr.Button("Speak", variant="primary")
