@@ -22,7 +22,6 @@ _SHORTEST_SAMPLES = SAMPLING_RATE // 10
 _SILENCE = 1e-4  # Whisper invents words for silence.
 # Fast Mandarin comes near this rate. It ends the loops that Whisper falls into on laughter.
 _TOKENS_PER_SECOND, _SPARE_TOKENS = 10, 10
-_LOST_WER = 0.5
 
 type Transcribe = Callable[[Waveform, int], str]
 
@@ -50,7 +49,9 @@ class Recognizer:
 
     @cached_property
     def _pipeline(self) -> Any:
-        return pipeline("automatic-speech-recognition", str(self.model), device=self.device, dtype=torch.float32)
+        loaded = pipeline("automatic-speech-recognition", str(self.model), device=self.device, dtype=torch.float32)
+        loaded.tokenizer.clean_up_tokenization_spaces = False  # Whisper's files ask for it, and it draws a warning.
+        return loaded
 
     @property
     def _is_whisper(self) -> bool:
@@ -89,7 +90,7 @@ class Recognizer:
         return [" ".join(parts) for parts in heard]
 
     def _score_packed(self, utterances: Mapping[int, Utterance], language: str) -> dict[int, Transcript]:
-        """Leaves out the clips that share no window, and those that Whisper may have skipped in one."""
+        """Leaves out the clips that share no window, and those where Whisper seems to have skipped or looped."""
         indices, clips = list(utterances), list(utterances.values())
         texts = [strip_tags(clip.text) for clip in clips]
         groups = [group for group in share_windows([len(clip.waveform) for clip in clips], texts) if len(group) > 1]
@@ -97,8 +98,8 @@ class Recognizer:
         transcripts = {}
         for group, heard in zip(groups, self.transcribe(windows, SAMPLING_RATE, language), strict=True):
             for member, part in zip(group, divide_transcript(heard, [texts[member] for member in group]), strict=True):
-                if (transcript := compare(clips[member].text, part, self._spellings)).wer < _LOST_WER:
-                    transcripts[indices[member]] = transcript
+                if len(texts[member]) / 2 <= len(part) <= 2 * len(texts[member]):
+                    transcripts[indices[member]] = compare(clips[member].text, part, self._spellings)
         return transcripts
 
     def _decode(self, waveforms: list[Waveform], language: str | None) -> list[str]:
@@ -107,7 +108,7 @@ class Recognizer:
         options: dict[str, Any] = {}
         if self._pipeline.type.startswith("seq2seq"):
             seconds = max(map(len, waveforms)) / SAMPLING_RATE
-            options = {"num_beams": 1, "max_new_tokens": round(_TOKENS_PER_SECOND * seconds) + _SPARE_TOKENS}
+            options = {"num_beams": 1, "max_length": round(_TOKENS_PER_SECOND * seconds) + _SPARE_TOKENS}
         if self._is_whisper:
             options["force_unique_generate_call"] = True
             if getattr(self._pipeline.model.generation_config, "is_multilingual", False):
