@@ -31,6 +31,7 @@ setup(
     package_data={"ditar_hf": ["py.typed", "nano/*", "**/*.safetensors", "**/*.html"]},
     install_requires=[
         "diffusers>=0.44",
+        "filelock>=4.7",
         "huggingface-hub>=2.9",
         "jiwer>=4.0",
         "numpy>=2.5",

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from ..convert import resolve_checkpoint
 from ..model.kernels import PRECISIONS
 from ..pipeline import NANO, NVVTextToSpeechPipeline, load_pipeline
 
@@ -25,7 +26,7 @@ def add_model_arguments(parser: ArgumentParser) -> None:
 
 
 def pipeline_from(args: Namespace) -> NVVTextToSpeechPipeline:
-    return load_pipeline(args.model, args.device, args.precision)
+    return load_pipeline(resolve_checkpoint(args.model), args.device, args.precision)
 
 
 def add_speech_arguments(parser: ArgumentParser) -> None:

@@ -9,10 +9,11 @@ from safetensors.torch import load_file
 
 from ..configuration_ditar import DiTARConfig
 from ..files import find_file
+from .audio_vae import AudioVAECodec
 from .base import CODEC_WEIGHTS_NAME, Codec
 from .mimi import MimiCodec
 
-CODECS: dict[str, type[Codec]] = {codec.codec_type: codec for codec in (MimiCodec,)}
+CODECS: dict[str, type[Codec]] = {codec.codec_type: codec for codec in (MimiCodec, AudioVAECodec)}
 
 
 def build_codec(config: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> Codec:
