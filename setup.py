@@ -14,7 +14,7 @@ SCORE = [
     "requests>=2.34",
     "speechmos>=0.0.1.1",
 ]
-SERVE = ["fastapi>=0.170", "python-multipart>=0.0.38", "uvicorn>=0.59"]
+SERVE = ["fastapi>=0.170", "uvicorn>=0.59"]
 DEMO = ["gradio>=6.34"]
 ALL = sorted({*TRAIN, *SCORE, *SERVE, *DEMO})
 

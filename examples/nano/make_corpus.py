@@ -12,8 +12,9 @@ from teacher import VOICE, Teacher
 
 from ditar_hf.audio.events import load_clips, splice, vary
 from ditar_hf.audio.io import Waveform
+from ditar_hf.data.placement import add_tags
 from ditar_hf.text.phonemes import GUESSER_NAME, LEXICON_NAME, PAUSES, Phonemizer
-from ditar_hf.text.tags import TAG_PATTERN, TAGS
+from ditar_hf.text.tags import TAG_PATTERN
 
 SAMPLING_RATE = 24_000
 SPEECH_LEVEL = 0.085  # About the teacher's `loudness`.
@@ -28,13 +29,6 @@ def draw_words(sentence: str, vocabulary: list[str], rng: np.random.Generator) -
     if draw < 0.10:
         return words[: rng.integers(1, 4)]
     return [] if draw < 0.11 else words
-
-
-def add_tags(words: list[str], count: int, rng: np.random.Generator) -> str:
-    places = [rng.choice([0, len(words), rng.integers(len(words) + 1)], p=[0.22, 0.22, 0.56]) for _ in range(count)]
-    for place in sorted(places, reverse=True):
-        words = [*words[:place], f"[{rng.choice(TAGS)}]", *words[place:]]
-    return " ".join(words)
 
 
 def speak_with_tags(

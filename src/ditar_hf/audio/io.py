@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 type Waveform = NDArray[np.float32]
 
+_MOST_SAMPLES_PER_SECOND = 8 * 96_000  # A small compressed file could otherwise decode to gigabytes.
+
 
 def resample(waveform: Waveform, source_rate: int, target_rate: int) -> Waveform:
     return waveform if source_rate == target_rate else soxr.resample(waveform, source_rate, target_rate)
@@ -26,6 +28,8 @@ def read_audio(source: str | os.PathLike[str] | bytes, sampling_rate: int, max_s
         with soundfile.SoundFile(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
             if (seconds := file.frames / file.samplerate) > max_seconds:
                 raise ValueError(f"{name} lasts {seconds:.1f} s, but the limit is {max_seconds:g} s. Give less of it.")
+            if file.frames * file.channels > max_seconds * _MOST_SAMPLES_PER_SECOND:
+                raise ValueError(f"{name} has {file.channels} channels at {file.samplerate} Hz. Give it as mono.")
             return resample(file.read(dtype="float32", always_2d=True).mean(axis=1), file.samplerate, sampling_rate)
     except soundfile.LibsndfileError as error:
         raise ValueError(f"{name} is not readable as WAV, FLAC, MP3 or OGG: {error.error_string}") from error

@@ -61,7 +61,7 @@ def format_report(report: Report) -> str:
     return "\n".join(lines).lstrip()
 
 
-def plot_report(report: Report) -> "Figure":  # noqa: UP037
+def plot_report(report: Report) -> "Figure":
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 7), layout="constrained")

@@ -19,7 +19,8 @@ _SHIM = "import ditar_hf\n\n\nclass DiTARConfig(ditar_hf.DiTARConfig):\n    pass
 class StackConfig:
     """The keys of each `*_config` that describes a stack of Llama blocks.
 
-    `rope_theta=None` turns rotation off, and `rope_factors` divide its frequencies one by one.
+    `rope_theta=None` turns rotation off, and `rope_factors` divide its frequencies one by one. `dropout` acts on
+    attention weights and inside the MLP.
     """
 
     hidden_size: int
@@ -29,7 +30,7 @@ class StackConfig:
     num_key_value_heads: int | None = None
     head_dim: int | None = None
     rms_norm_eps: float = 1e-5
-    attention_dropout: float = 0.0
+    dropout: float = 0.0
     rope_theta: float | None = 10_000.0
     rope_factors: list[float] | None = None
 
@@ -62,6 +63,7 @@ class DiTARConfig(PreTrainedConfig):
         scheduler_config: `_class_name` and the arguments of the scheduler.
         codec_config: `codec_type` and the options of the codec. `None` gives a model that can only make latents.
         rescale_guidance: Project the conditional velocity on the unconditional one before guiding (CFG-Zero*).
+        token_sources: The ids from which each added token's embedding started, for adapters to add it alike.
         condition_dropout: How often training hides the LM's state from the LocDiT.
         history_noise: Training adds noise to past patches, with a strength drawn from U(0, `history_noise`).
         diffusion_samples: Noise draws for each patch in a training step.
@@ -91,6 +93,7 @@ class DiTARConfig(PreTrainedConfig):
     scheduler_config: dict[str, Any] = field(default_factory=lambda: {"_class_name": "DiTARScheduler"})
     codec_config: dict[str, Any] | None = None
     rescale_guidance: bool = False
+    token_sources: dict[str, list[int]] = field(default_factory=dict)
     initializer_range: float = 0.02
 
     condition_dropout: float = 0.1

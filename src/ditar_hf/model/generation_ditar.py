@@ -113,9 +113,15 @@ class DiTARGenerationMixin:
 
     def _prepare(self) -> tuple[DiTARNetworks, torch.dtype]:
         weight = self.networks.lm.norm.weight
-        precision = choose_precision(self.precision, weight.dtype, weight.device)
+        # Fine-tuning keeps float32 weights, but a model that was released in 16 bits needs no more to speak.
+        released = getattr(self.generation_config, "inference_dtype", None)
+        precision = choose_precision(
+            self.precision, getattr(torch, released) if released else weight.dtype, weight.device
+        )
         tensors = (*self.networks.parameters(), *self.networks.buffers())
-        key = precision, [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+        versions = [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+        # Writes through `.data`, such as merging an adapter, leave the versions alone.
+        key = precision, versions, torch.cat([tensor.flatten()[:4] for tensor in tensors]).tolist()
         with self._engine.lock:
             if self._engine.key != key:
                 self._engine.key = self._engine.networks = None

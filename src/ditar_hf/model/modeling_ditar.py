@@ -13,12 +13,15 @@ from transformers import GenerationConfig, PreTrainedModel, initialization
 from transformers.utils import GENERATION_CONFIG_NAME, ModelOutput
 
 from . import losses
+from .adapters import ADAPTER_CONFIG_NAME, load_merged
 from .codecs import load_codec
 from .codecs.base import CODEC_WEIGHTS_NAME, Codec
 from .configuration_ditar import DiTARConfig
 from .files import find_file
 from .generation_ditar import DiTARGenerationMixin, Engine
+from .hub import push_checkpoint
 from .networks import DiTARNetworks, PatchEncoder
+from .processing_ditar import DiTARProcessor
 from .scheduling import build_scheduler
 
 
@@ -88,6 +91,9 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
                 rows[token_id] = table[list(pieces)].float().mean(0)
             return rows
 
+        if not sources:
+            return
+        self.config.token_sources |= {str(token_id): list(pieces) for token_id, pieces in sources.items()}
         self.config.vocab_size = max([self.config.vocab_size, *(token_id + 1 for token_id in sources)])
         self.networks.embed_tokens = nn.Embedding.from_pretrained(
             grown(self.networks.embed_tokens.weight), freeze=False
@@ -174,7 +180,10 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         source = pretrained_model_name_or_path
-        loaded = super().from_pretrained(source, *args, **kwargs)
+        if adapter_file := find_file(source, ADAPTER_CONFIG_NAME, kwargs, required=False):
+            loaded = load_merged(cls, source, adapter_file, kwargs)
+        else:
+            loaded = super().from_pretrained(source, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         if model.config.codec_config:
             model.set_codec(load_codec(source, model.config, **kwargs))
@@ -186,6 +195,15 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
         if kwargs.get("is_main_process", True):
             self.save_companions(save_directory)
         super().save_pretrained(save_directory, *args, **kwargs)
+
+    def push_to_hub(self, repo_id: str, processor: DiTARProcessor | None = None, **options: Any) -> Any:  # type: ignore[override]
+        """Upload the model, its codec, a card and `processor`: by default, that of the checkpoint it came from.
+
+        `options` are `private`, `token` and those of `HfApi.upload_folder`.
+        """
+        if not processor and not self.name_or_path:
+            raise ValueError("This model was not loaded from a checkpoint, so pass its processor=.")
+        return push_checkpoint(self, processor or DiTARProcessor.from_pretrained(self.name_or_path), repo_id, **options)
 
     def save_companions(self, folder: str | os.PathLike[str]) -> None:
         """Write the generation defaults and the codec."""

@@ -20,7 +20,8 @@ class Stack(nn.Module):
         super().__init__()
         sizes = asdict(StackConfig(**options))
         self.rope_theta, self.rope_factors = sizes.pop("rope_theta"), sizes.pop("rope_factors")
-        self.sizes: Any = LlamaConfig(**sizes, attn_implementation="sdpa")
+        dropout = sizes.pop("dropout")
+        self.sizes: Any = LlamaConfig(**sizes, attention_dropout=dropout, attn_implementation="sdpa")
         self.causal = causal
         self.layers: Any = nn.ModuleList(
             LlamaDecoderLayer(self.sizes, index) for index in range(self.sizes.num_hidden_layers)
@@ -28,6 +29,8 @@ class Stack(nn.Module):
         self.norm = LlamaRMSNorm(self.sizes.hidden_size, self.sizes.rms_norm_eps)
         for layer in self.layers:
             layer.self_attn.is_causal = causal
+            if dropout:
+                layer.mlp.act_fn = nn.Sequential(layer.mlp.act_fn, nn.Dropout(dropout))
 
     def frequencies(self, device: torch.device) -> torch.Tensor:
         """RoPE's `(head_dim / 2,)` rates. They are no buffer, which casting the model would round."""

@@ -22,7 +22,7 @@ def add_tag_tokens(model: DiTARForSpeechGeneration, processor: DiTARProcessor, t
     if bad := [tag for tag, name in zip(tags, names, strict=True) if not _TAG_NAME.fullmatch(name)]:
         raise ValueError(f"{bad[0]!r} cannot be a tag: a tag is one to three words of letters, such as 'kazoo'.")
     pieces = {tag: processor.encode_text(f"[{tag}]", normalize=False) for tag in processor.tags}
-    every_piece = [piece for ids in pieces.values() for piece in ids]
+    every_piece = sorted({piece for ids in pieces.values() for piece in ids})
     sources = {name: pieces.get(name, every_piece) for name in names if len(pieces.get(name, ())) != 1}
     tokenizer = processor.tokenizer
     tokenizer.add_tokens([AddedToken(f"[{name}]", normalized=False) for name in sources], special_tokens=True)

@@ -39,7 +39,7 @@ class Take:
     text: str
     seed: int
     chunks: list[Chunk] = field(default_factory=list)
-    scores: "Scores | None" = None  # noqa: UP037
+    scores: "Scores | None" = None
 
     @property
     def audio(self) -> Waveform:
@@ -68,7 +68,7 @@ class Job:
     carry_voice: bool = False
     best_of: int = 1
     adaptive: bool = False
-    selector: "Selector | None" = None  # noqa: UP037
+    selector: "Selector | None" = None
     allow_incomplete: bool = False
     live: bool = False
     cancelled: bool = False
@@ -108,8 +108,8 @@ class Job:
             best, totals = self._choose(takes)
             if not best.complete and not self.allow_incomplete:
                 raise IncompleteSpeechError(
-                    f"The model {_FAULTS[str(best.chunks[-1].finish_reason)]} in {len(takes)} of {len(takes)} tries at "
-                    f"{best.text!r}. Try another seed or wording, or pass allow_incomplete=True to get the audio anyway."
+                    f"The model {_FAULTS[str(best.chunks[-1].finish_reason)]} at {best.text!r} (tries: {len(takes)}). "
+                    "Try another seed or wording, or pass allow_incomplete=True to get the audio anyway."
                 )
             if not self._is_immediate:
                 outputs.append(self._output(best.audio, opens=True) | {"complete": best.complete})

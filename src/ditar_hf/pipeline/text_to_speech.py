@@ -16,6 +16,7 @@ from transformers import Pipeline
 
 from ..audio.io import Waveform
 from ..model.generation_ditar import MAX_SEED
+from ..model.hub import CARD_NAME, model_card
 from ..model.kernels import choose_precision
 from ..model.modeling_ditar import DiTARForSpeechGeneration
 from ..model.processing_ditar import DiTARProcessor
@@ -65,7 +66,7 @@ class NVVTextToSpeechPipeline(Pipeline):
         self.voices = Voices(model.codec, processor, model.config.patch_size, self._transcribe)
 
     @cached_property
-    def selector(self) -> "Selector":  # noqa: UP037
+    def selector(self) -> "Selector":
         """What scores `best_of` candidates by default. Assign to replace it."""
         from ..scoring.selection import Selector
 
@@ -93,7 +94,7 @@ class NVVTextToSpeechPipeline(Pipeline):
         voice_text: str | None = None,
         best_of: int = 1,
         adaptive: bool = False,
-        selector: "Selector | None" = None,  # noqa: UP037
+        selector: "Selector | None" = None,
         allow_incomplete: bool = False,
         min_patches: int | None = None,
         max_patches: int | None = None,
@@ -234,3 +235,8 @@ class NVVTextToSpeechPipeline(Pipeline):
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)
         self.processor.save_pretrained(save_directory)
+        if not (card := Path(save_directory, CARD_NAME)).exists():
+            card.write_text(model_card(self.model, self.processor, Path(save_directory).name), encoding="utf-8")
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:  # type: ignore[override]
+        return self.model.push_to_hub(repo_id, self.processor, **options)

@@ -79,8 +79,8 @@ class Voices:
             waveform = _from_array(source, rate)
         if not MIN_PROMPT_SECONDS <= (seconds := len(waveform) / rate) <= limit:
             raise ValueError(
-                f"The voice prompt lasts {seconds:.1f} s, but this checkpoint takes {MIN_PROMPT_SECONDS} to {limit:g} s. "
-                "Give a sentence or two, and cut the transcript to match."
+                f"The voice prompt lasts {seconds:.1f} s, but this checkpoint takes {MIN_PROMPT_SECONDS} to "
+                f"{limit:g} s. Give a sentence or two, and cut the transcript to match."
             )
         if not np.isfinite(waveform).all() or not 1e-3 < np.abs(waveform).max() < 4:
             raise ValueError("The voice prompt is silent or damaged. Its samples must be finite and within -1 to 1.")
@@ -112,9 +112,9 @@ class Voices:
         known, mean = self.processor.known_voices, patches.mean((0, 1))
         if known and all(torch.dist(mean, torch.tensor(voice["mean"])) > voice["radius"] for voice in known):
             raise ValueError(
-                "This checkpoint is too small to clone a stranger, and the prompt is not in a voice that it was trained "
-                "on. To clone, use an imported checkpoint (ditar speak --model openbmb/VoxCPM2), or fine-tune this one "
-                "on the voice with examples/sft.py."
+                "This checkpoint is too small to clone a stranger, and the prompt is not in a voice that it was "
+                "trained on. To clone, use an imported checkpoint (ditar speak --model openbmb/VoxCPM2), or fine-tune "
+                "this one on the voice with examples/sft.py."
             )
 
 

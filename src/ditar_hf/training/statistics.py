@@ -1,0 +1,57 @@
+"""What a checkpoint takes from its corpus by counting, before any gradient."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+
+from ..data.columns import row_labels
+from ..data.prepared import latents_of
+from ..model.modeling_ditar import DiTARForSpeechGeneration
+from ..model.processing_ditar import DiTARProcessor
+from ..text.tags import find_tags
+
+MOST_KNOWN_VOICES = 100  # A model that heard more has learned to clone.
+_TIMED_ROWS = 5000
+_ROWS_PER_VOICE = 300
+_RADIUS_MARGIN = 1.15
+
+
+def _sample(rows: Dataset, indices: np.ndarray, count: int) -> Any:
+    return rows.select(np.sort(np.random.default_rng(0).permutation(indices)[:count]))
+
+
+def set_token_widths(model: DiTARForSpeechGeneration, processor: DiTARProcessor, rows: Dataset) -> None:
+    """Make each token as wide, in rotary positions, as it lasts on average in the rows that have `token_ends`.
+
+    A tag that no row has gets the mean width of the other tags.
+    """
+    if not (stride := model.config.audio_position_stride) or not model.codec:
+        return
+    seconds, counts = np.zeros((2, model.config.vocab_size))
+    for row in _sample(rows, np.arange(len(rows)), _TIMED_ROWS):
+        if row["token_ends"] and len(ids := processor.encode_text(row["text"])) == len(row["token_ends"]):
+            np.add.at(seconds, ids, np.diff(row["token_ends"], prepend=0))
+            np.add.at(counts, ids, 1)
+    tags = np.array([processor.encode_text(f"[{tag}]")[0] for tag in processor.tags])
+    unheard = tags[counts[tags] == 0]
+    seconds[unheard], counts[unheard] = seconds[tags].sum(), counts[tags].sum()
+    widths = seconds / np.maximum(counts, 1) * model.codec.frame_rate / model.config.patch_size * stride
+    model.networks.token_widths.copy_(torch.from_numpy(np.where(counts > 0, widths, 1.0)))
+
+
+def known_voices(rows: Dataset) -> list[dict[str, Any]] | None:
+    """`DiTARProcessor.known_voices` for a model that was trained on `rows`."""
+    speakers = row_labels(rows, "speaker")
+    if len(speakers.names) > MOST_KNOWN_VOICES:
+        return None
+    voices = []
+    for name in speakers.names:
+        chosen = list(_sample(rows, np.flatnonzero(speakers.has(name)), _ROWS_PER_VOICE))
+        # Vocalizations and single words say little about a voice, and would let strangers in.
+        chosen = [row for row in chosen if not find_tags(row["text"]) and row["seconds"] >= 1.5] or chosen
+        means = torch.stack([latents_of(row).mean(0) for row in chosen])
+        radius = _RADIUS_MARGIN * (means - means.mean(0)).norm(dim=1).max().item()
+        voices.append({"name": name, "mean": means.mean(0).double().round(decimals=3).tolist(), "radius": radius})
+    return voices
