@@ -26,6 +26,7 @@ from ditar_hf.scoring.transcripts import compare
         ("[laugh]", "", 0, 0),
         ("[laugh]", "Thank you.", 0, 2),
         ("还剩38个座位[sigh]。", "還剩三十八個座位", 8, 0),
+        ("三十八。", "38", 3, 0),
         ("请按 START 键。", "请按stop键", 4, 1),
     ],
 )

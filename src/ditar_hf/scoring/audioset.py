@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from itertools import batched
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,9 +42,9 @@ class AudioSetClassifier:
     def __init__(
         self, model: str, labels: Mapping[str, Collection[str]], threshold: float, device: torch.device | str | None
     ) -> None:
-        self.pipeline = pipeline("audio-classification", model, device=device, dtype=torch.float32)
+        self.pipeline: Any = pipeline("audio-classification", model, device=device, dtype=torch.float32)
         self.threshold = threshold
-        known = self.pipeline.model.config.id2label
+        known: Any = self.pipeline.model.config.id2label
         columns = {tag: [index for index, name in known.items() if name in names] for tag, names in labels.items()}
         self.columns = {tag: indices for tag, indices in columns.items() if indices}
         self.tags = tuple(self.columns)

@@ -59,7 +59,7 @@ def match_tags(
     wanted: Sequence[Mark], found: Sequence[Mark], language: str, units: int, events: Sequence[Event] = ()
 ) -> Detection:
     """`events`, if given, are the times of `found`."""
-    times = [(event.start, event.end) for event in events] or [(None, None)] * len(found)
+    times: list[tuple] = [(event.start, event.end) for event in events] or [()] * len(found)
     pairs = match_marks(wanted, found, TOLERANCE[language])
     results = [
         TagResult(*mark, found[pairs[index]].position, *times[pairs[index]]) if index in pairs else TagResult(*mark)

@@ -1,6 +1,5 @@
 """Figures for a set of utterances. Each adds counts, and every figure is a function of their sums."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
 
@@ -46,10 +45,11 @@ def counts_of(scores: Scores | None, language: str = "en", tag: str | None = Non
 
 
 def add_counts(items: Iterable[Counts]) -> Counts:
-    total: Counter[str] = Counter()
+    """Zeros stay: they tell that a scorer ran."""
+    total: Counts = {}
     for counts in items:
-        total.update(counts)  # Unlike +, this keeps zeros, which tell that a scorer ran.
-    return dict(total)
+        total |= {name: total.get(name, 0) + count for name, count in counts.items()}
+    return total
 
 
 def figures_of(counts: Mapping[str, float]) -> Figures:

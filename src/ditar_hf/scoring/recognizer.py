@@ -49,7 +49,7 @@ class Recognizer:
 
     @cached_property
     def _pipeline(self) -> Any:
-        loaded = pipeline("automatic-speech-recognition", str(self.model), device=self.device, dtype=torch.float32)
+        loaded: Any = pipeline("automatic-speech-recognition", str(self.model), device=self.device, dtype=torch.float32)
         loaded.tokenizer.clean_up_tokenization_spaces = False  # Whisper's files ask for it, and it draws a warning.
         return loaded
 

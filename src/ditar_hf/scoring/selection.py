@@ -51,7 +51,7 @@ class Scores:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON."""
-        data = asdict(self) | {"is_perfect": self.is_perfect}
+        data: dict[str, Any] = asdict(self) | {"is_perfect": self.is_perfect}
         if self.transcript:
             data["transcript"] |= {"wer": self.transcript.wer, "cer": self.transcript.cer}
         if self.detection:

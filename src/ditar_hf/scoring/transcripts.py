@@ -10,7 +10,7 @@ import wetext
 from transformers.models.whisper.english_normalizer import BasicTextNormalizer, EnglishTextNormalizer
 
 from ..text.language import HAN, language_of
-from ..text.normalize import normalize
+from ..text.numerals import JOINT, read_numbers
 from ..text.tags import find_tags, strip_tags
 
 WORD = re.compile(rf"[{HAN}]|[^\s{HAN}]+")
@@ -56,7 +56,8 @@ def normalized_words(text: str, language: str, spellings: Mapping[str, str] | No
     if language == "en":
         text = EnglishTextNormalizer(spellings or {})(text)
     elif text:
-        text = BasicTextNormalizer()(normalize(wetext.preprocess(text, traditional_to_simple=True)))
+        text = read_numbers(wetext.preprocess(text, traditional_to_simple=True), "zh")
+        text = BasicTextNormalizer()(text.replace(JOINT, " "))
     return [word for word in WORD.findall(text) if any(map(str.isalnum, word))]
 
 

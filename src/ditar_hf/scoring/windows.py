@@ -70,7 +70,7 @@ def _keys(words: Sequence[str]) -> list[str]:
 
 def _cuts_at(boundary: int, chunks: Sequence[jiwer.AlignmentChunk]) -> list[int]:
     """The places in the transcript that the alignment allows for a place in the reference."""
-    cuts = set()
+    cuts: set[int] = set()
     for chunk in chunks:
         if chunk.ref_start_idx <= boundary <= chunk.ref_end_idx:
             if chunk.type in ("insert", "delete"):
