@@ -2,18 +2,9 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-TRAIN = ["accelerate>=1.16", "datasets>=5.3", "peft>=0.22", "jiwer>=4.0", "matplotlib>=3.11", "openai>=3.77"]
-# speechmos leaves librosa, onnxruntime and requests undeclared. onnxruntime has no build for Python 3.15.
-SCORE = [
-    "evaluate>=0.4.6",
-    "jiwer>=4.0",
-    "librosa>=1.1",
-    "matplotlib>=3.11",
-    "onnxruntime>=1.32",
-    "openai>=3.77",
-    "requests>=2.34",
-    "speechmos>=0.0.1.1",
-]
+TRAIN = ["accelerate>=1.16", "datasets>=5.3", "peft>=0.22", "matplotlib>=3.11", "openai>=3.77"]
+# onnxruntime runs the model in speechmos, and has no build for Python 3.15.
+SCORE = ["evaluate>=0.4.6", "matplotlib>=3.11", "onnxruntime>=1.32", "openai>=3.77", "speechmos>=0.0.1.1"]
 SERVE = ["fastapi>=0.170", "uvicorn>=0.59"]
 DEMO = ["gradio>=6.34"]
 ALL = sorted({*TRAIN, *SCORE, *SERVE, *DEMO})
@@ -52,7 +43,7 @@ setup(
         "demo": DEMO,
         "all": ALL,
         "teacher": ["onnx>=1.24", "piper-tts>=1.9.4"],  # GPL. Only for making nano's corpus.
-        "test": [*ALL, "einops>=0.8", "hypothesis>=6.179", "mypy>=2.5", "pytest>=9.2", "ruff>=0.17.8"],
+        "test": [*ALL, "einops>=0.8", "hypothesis>=6.179", "librosa>=1.1", "mypy>=2.5", "pytest>=9.2", "ruff>=0.17.8"],
     },
     entry_points={"console_scripts": ["ditar = ditar_hf.apps.cli:main"]},
 )

@@ -9,7 +9,7 @@ from ditar_hf.training.arguments import PretrainArguments, parse_arguments
 from ditar_hf.training.corpus import load_examples
 from ditar_hf.training.models import new_model
 from ditar_hf.training.selection import DevelopmentSet
-from ditar_hf.training.statistics import known_voices, set_token_widths
+from ditar_hf.training.statistics import note_corpus, set_token_widths
 from ditar_hf.training.trainer import DiTARTrainer
 
 
@@ -20,7 +20,7 @@ def main() -> None:
     development = DevelopmentSet.load(data, processor)
     examples = load_examples(data, rebalancing, args, processor, model.codec)
     set_token_widths(model, processor, examples.rows)
-    processor.known_voices = known_voices(examples.rows)
+    note_corpus(processor, examples.rows, from_scratch=True)
     DiTARTrainer(model, args, examples, processor, development).run()
 
 

@@ -9,7 +9,7 @@ from ditar_hf.training.arguments import FinetuneArguments, parse_arguments
 from ditar_hf.training.corpus import load_examples
 from ditar_hf.training.models import trained_model
 from ditar_hf.training.selection import DevelopmentSet
-from ditar_hf.training.statistics import known_voices
+from ditar_hf.training.statistics import note_corpus
 from ditar_hf.training.trainer import DiTARTrainer
 
 
@@ -19,8 +19,7 @@ def main() -> None:
     model, processor = trained_model(options, frozen_in_bfloat16=args.bf16)
     development = DevelopmentSet.load(data, processor)
     examples = load_examples(data, rebalancing, args, processor, model.codec)
-    if processor.known_voices:
-        processor.known_voices = known_voices(examples.rows)
+    note_corpus(processor, examples.rows)
     DiTARTrainer(model, args, examples, processor, development).run()
 
 

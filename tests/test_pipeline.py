@@ -79,7 +79,7 @@ def test_sixty_sentences_all_arrive_in_the_first_ones_voice(tts):
 @pytest.mark.parametrize("call", ["whole", "stream"])
 def test_speech_that_runs_on_is_never_passed_off_as_fine(call):
     tts = stopping(at_once=False)
-    with pytest.raises(IncompleteSpeechError, match="length limit at 'Hi there.'"):
+    with pytest.raises(IncompleteSpeechError, match="length limit at 'Hi there"):
         tts("Hi there.") if call == "whole" else list(tts.stream("Hi there."))
     assert not tts("Hi there.", allow_incomplete=True)["complete"]
 
@@ -167,6 +167,18 @@ def test_a_missing_transcript_is_made(tts):
 def test_bad_input_gets_a_clear_error(tts, text, options, message):
     with pytest.raises((ValueError, OSError), match=message):
         tts.stream(text, **options)
+
+
+def test_a_tag_that_the_checkpoint_never_learned_draws_a_warning(tts):
+    tts.processor.untrained_tags = ["burp"]
+    with pytest.warns(UserWarning, match=r"not trained on \[burp\]"):
+        tts("Oh [laugh] [burp]")
+
+
+def test_an_unconverted_checkpoint_says_how_to_convert_it(tmp_path):
+    (tmp_path / "config.json").write_text('{"architecture": "voxcpm2", "lm_config": {}}')
+    with pytest.raises(ValueError, match="ditar convert"):
+        load_pipeline(tmp_path)
 
 
 def test_a_missing_file_is_named(tiny_folder, tmp_path):

@@ -23,21 +23,29 @@ COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    argv = sys.argv[1:] if argv is None else list(argv)
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """The arguments, with the command as `run`. Only that command is imported, so the others need no libraries."""
     parser = argparse.ArgumentParser("ditar", description="Text to speech with nonverbal vocalizations.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    parsers = {name: subparsers.add_parser(name, help=summary) for name, (summary, _) in COMMANDS.items()}
-    if (name := next(iter(argv), "")) not in COMMANDS:
-        parser.parse_args(argv[:1])  # Exits, with the help or an error.
+    for name, (summary, _) in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary)
+        if name in argv[:1]:
+            command = importlib.import_module(f"{__package__}.commands.{name}")
+            subparser.description = command.__doc__
+            subparser.set_defaults(run=command.run)
+            command.add_arguments(subparser)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else list(argv)
     if not sys.stderr.isatty():
         logging.disable_progress_bar()
     try:
-        command = importlib.import_module(f"{__package__}.commands.{name}")
-        parsers[name].description = command.__doc__
-        command.add_arguments(parsers[name])
-        command.run(parser.parse_args(argv))
+        args = parse(argv)
+        args.run(args)
     except ModuleNotFoundError as error:
-        sys.exit(f'ditar {name}: {error.name} is not installed. In a clone, run: pip install ".[{COMMANDS[name][1]}]"')
+        extra = COMMANDS[argv[0]][1]
+        sys.exit(f'ditar {argv[0]}: {error.name} is not installed. In a clone, run: pip install ".[{extra}]"')
     except (ValueError, OSError, ImportError, IncompleteSpeechError) as error:
-        sys.exit(f"ditar {name}: {error}")
+        sys.exit(f"ditar {argv[0]}: {error}")

@@ -57,7 +57,7 @@ def loudness(waveform: Waveform) -> float:
 def vary(clip: Waveform, sampling_rate: int, level: float, rng: np.random.Generator) -> Waveform:
     """The clip at another pitch, pace and brightness, 2 to 8 dB below `level` and at most two seconds long."""
     clip = resample(clip, round(sampling_rate * rng.uniform(0.9, 1.12)), sampling_rate)
-    clip = np.convolve(clip, np.float32([1.0, rng.uniform(-0.4, 0.4)]), "same")
+    clip = np.convolve(clip, np.array([1.0, rng.uniform(-0.4, 0.4)], np.float32), "same")
     if len(clip) > (limit := round(MAX_EVENT_SECONDS * sampling_rate)):
         clip = _fade(clip[:limit], sampling_rate // 100, sampling_rate // 6)
     gain = level * 10 ** (rng.uniform(-8, -2) / 20) / max(loudness(clip), 1e-6)

@@ -18,6 +18,7 @@ BASELINE = "NVVSpeech-Challenge/NVVSpeech-Challenge-Track2-Baseline"
 class TagStyle:
     spellings: dict[str, str]
     note: str
+    trained: tuple[str, ...] = ()
 
 
 _MAY_BE_READ = "may be read aloud or ignored until the model is fine-tuned on them"
@@ -25,10 +26,12 @@ TAG_STYLES = {
     "chinese": TagStyle(
         {tag: f"[{word}]" for tag, word in CHINESE_TAGS.items()},
         "All 16 tags reach the model in Chinese, such as [笑声] for [laugh], as in the NVVSpeech baseline.",
+        TAGS,
     ),
     "voxcpm2": TagStyle(
         {"laugh": "[laughing]"},
         f"Of the 16 tags, VoxCPM2 is known to perform only [laugh] and [sigh]. The others {_MAY_BE_READ}.",
+        ("laugh", "sigh"),
     ),
     "english": TagStyle({}, f"Tags reach the model as they are written, such as [laugh]. They {_MAY_BE_READ}."),
 }
@@ -42,12 +45,14 @@ def read_processor(source: Source, settings: Settings, tag_style: str | None) ->
         raise ValueError(f"The tokenizer of '{source.name}' cannot be read: {error}") from error
     if len(theirs) > (rows := settings.config.vocab_size):
         raise ValueError(f"The tokenizer has {len(theirs)} tokens, but vocab_size in config.json is only {rows}.")
-    style = TAG_STYLES[tag_style or _guess_tag_style(source, settings, set(theirs.get_added_vocab()))]
+    added_tokens = set(theirs.get_added_vocab())
+    style = TAG_STYLES[tag_style or _guess_tag_style(source, settings, added_tokens)]
     processor = DiTARProcessor(
         # The bare backend leaves behind VoxCPM2's remote tokenizer class, which its makers do not load either.
         TokenizersBackend(tokenizer_object=theirs.backend_tokenizer, unk_token=theirs.unk_token),
         AUDIO_START_TOKEN_ID,
         tag_spellings=dict(style.spellings),
+        untrained_tags=[tag for tag in TAGS if tag not in style.trained and f"[{tag}]" not in added_tokens],
         split_chinese=True,
         prompt_separator="",
         reference_token_ids=REFERENCE_TOKEN_IDS if settings.is_v2 else None,

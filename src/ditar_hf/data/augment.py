@@ -92,7 +92,7 @@ def augment(
         done = _finished(manifest, jobs)
         waiting = [name for name in jobs if name not in done]
         failed = streak = 0
-        for names in batched(tqdm(waiting, desc="Augmenting", unit="row", disable=None), workers):  # noqa: B911
+        for names in batched(tqdm(waiting, desc="Augmenting", unit="row", disable=None), workers):
             for name, result in zip(names, pool.map(attempt, names), strict=True):
                 if isinstance(result, Example):
                     _store(result, manifest, name)

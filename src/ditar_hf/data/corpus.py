@@ -236,7 +236,7 @@ def _mapped(rows: Iterable[dict[str, Any]]) -> pa.Table:
     Path(datasets.config.HF_DATASETS_CACHE).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=datasets.config.HF_DATASETS_CACHE) as file:
         with pa.ipc.new_stream(file, SCHEMA) as writer:
-            for batch in batched(rows, _BATCH_ROWS):  # noqa: B911
+            for batch in batched(rows, _BATCH_ROWS):
                 writer.write_batch(pa.RecordBatch.from_pylist(batch, SCHEMA))
         file.flush()
         return pa.ipc.open_stream(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))).read_all()

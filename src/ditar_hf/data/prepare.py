@@ -43,7 +43,7 @@ def prepare(
     with writing(output_dir, codec) as shards:
         done, problems = _Finished(output_dir), Problems()
         with tqdm(total=len(corpus), desc="Encoding", unit="row", disable=None) as progress:
-            for batch in batched(enumerate(corpus, 1), shard_rows):  # noqa: B911
+            for batch in batched(enumerate(corpus, 1), shard_rows):
                 if rows := _packed(dict(batch), codec, done, problems, batch_size, progress):
                     shards.append(write_shard(output_dir, rows))
         problems.settle(len(corpus) - problems.count, skip_bad_rows)
@@ -82,7 +82,7 @@ def _packed(
 ) -> list[dict[str, Any]]:
     """One shard's rows, given by number. They are encoded in order of length, so that batches hold little padding."""
     packed = {}
-    for numbers in batched(sorted(rows, key=lambda number: rows[number]["seconds"]), batch_size):  # noqa: B911
+    for numbers in batched(sorted(rows, key=lambda number: rows[number]["seconds"]), batch_size):
         waiting = {}
         for number in numbers:
             audio = rows[number]["audio"]

@@ -78,7 +78,7 @@ def write_prepared(rows: Iterable[Mapping[str, Any]], codec: Codec, output_dir: 
     `speaker`, `language`, `seconds` and `token_ends` are optional.
     """
     with writing(output_dir, codec) as shards:
-        for batch in batched(rows, SHARD_ROWS):  # noqa: B911
+        for batch in batched(rows, SHARD_ROWS):
             shards.append(write_shard(output_dir, [pack_row(row, row["latents"], codec) for row in batch]))
     return load_prepared(output_dir)
 

@@ -2,8 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from datasets import Dataset
@@ -11,37 +10,32 @@ from numpy.typing import NDArray
 
 from ..text.spellings import tag_named
 from .columns import Labels, column, row_labels, tag_labels
+from .flags import flag
 
 logger = logging.getLogger(__name__)
 
 type Weights = NDArray[np.float64]
 
 
-def _option(default: Any, help_text: str) -> Any:
-    return field(default=default, metadata={"help": help_text})
-
-
 @dataclass
 class RebalanceOptions:
     """How to repeat rows with rare tags, and to balance languages and speakers."""
 
-    rebalance: bool = _option(True, "Repeat and cap rows as below. If false, only the length filter applies.")
-    boost: float = _option(
+    rebalance: bool = flag(True, "Repeat and cap rows as below. If false, only the length filter applies.")
+    boost: float = flag(
         3.0, "b in r = sqrt(f_max / f) * b, for every tag. It never lifts a tag above the commonest. 1 is no boost."
     )
-    tag_boosts: list[str] = field(
-        default_factory=list, metadata={"help": "Further factors for single tags, such as: cry=2 throat_clearing=1.5"}
-    )
-    min_tag_share: float = _option(
+    tag_boosts: list[str] = flag([], "Further factors for single tags, such as: cry=2 throat_clearing=1.5")
+    min_tag_share: float = flag(
         0.02, "f_max is at least this share of the rows, so that tags are repeated even if all of them are rare."
     )
-    max_repeats: int = _option(20, "r_max: the most times that one row appears in an epoch.")
-    english_ratio: float | None = _option(
+    max_repeats: int = flag(20, "r_max: the most times that one row appears in an epoch.")
+    english_ratio: float | None = flag(
         None, "English rows for each Mandarin row, reached by repeating the scarcer language. Default: as it comes."
     )
-    max_speaker_share: float = _option(1.0, "The largest share of an epoch that one speaker may have.")
-    min_seconds: float = _option(0.1, "Leave out shorter recordings.")
-    max_seconds: float = _option(30.0, "Leave out longer recordings.")
+    max_speaker_share: float = flag(1.0, "The largest share of an epoch that one speaker may have.")
+    min_seconds: float = flag(0.1, "Leave out shorter recordings.")
+    max_seconds: float = flag(30.0, "Leave out longer recordings.")
 
     def __post_init__(self) -> None:
         limits = {

@@ -41,7 +41,7 @@ def speak_items(
                 f"'{folder / item.file_name}' was not made by an evaluation. Use another output folder."
             )
         if not exists or entry is None or entry["key"] != digest(setting, item.text):
-            _check_text(tts, item)
+            check_text(tts, item)
             pending.append(item)
     pending.sort(key=lambda item: len(item.text))  # Rows of a batch then end at about the same time.
     with tqdm(total=len(pending), desc="Speaking", unit="text", disable=None, leave=False) as progress:
@@ -55,7 +55,7 @@ def speak_items(
     return [Clip(item, folder / item.file_name, journal.entries[item.utt_id]["complete"]) for item in items]
 
 
-def _check_text(tts: Any, item: Item) -> None:
+def check_text(tts: Any, item: Item) -> None:
     try:
         tts.preprocess(item.text)
     except ValueError as error:

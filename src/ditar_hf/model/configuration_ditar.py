@@ -108,6 +108,8 @@ class DiTARConfig(PreTrainedConfig):
     alignment_heads: list[list[int]] = field(default_factory=list)
 
     def __post_init__(self, **kwargs: Any) -> None:
+        if "architecture" in kwargs or "rope_scaling" in self.lm_config:
+            raise ValueError("This is a VoxCPM checkpoint. Import it first, with: ditar convert SOURCE DESTINATION")
         super().__post_init__(**kwargs)
         if self.format_version > FORMAT_VERSION:
             raise ValueError(

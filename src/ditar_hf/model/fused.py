@@ -18,7 +18,8 @@ class Memory(Protocol):
 
 
 def attention(query: torch.Tensor, keys_values: torch.Tensor, **options: Any) -> torch.Tensor:
-    return scaled_dot_product_attention(query, *keys_values.chunk(2, dim=1), enable_gqa=True, **options)
+    keys, values = keys_values.chunk(2, dim=1)
+    return scaled_dot_product_attention(query, keys, values, enable_gqa=True, **options)
 
 
 class FusedBlock(nn.Module):

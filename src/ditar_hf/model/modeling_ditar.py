@@ -99,7 +99,7 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
             grown(self.networks.embed_tokens.weight), freeze=False
         )
         if self.networks.stride:
-            self.networks.token_widths = grown(self.networks.token_widths)
+            self.networks.token_widths = nn.Buffer(grown(self.networks.token_widths))
 
     def set_codec(self, codec: Codec) -> None:
         if codec.latent_dim != self.config.latent_dim:
@@ -172,7 +172,7 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
             heads = config.alignment_heads
             terms["alignment"] = losses.alignment_loss(networks.lm, heads, block_inputs, positions, targets, spoken)
         count = len(wanted) if num_items_in_batch is None else num_items_in_batch
-        loss = sum(getattr(config, f"{name}_loss_weight", 1.0) * term for name, term in terms.items()) / count
+        loss: Any = sum(getattr(config, f"{name}_loss_weight", 1.0) * term for name, term in terms.items()) / count
         return DiTAROutput(
             loss, {name: term.detach() / len(wanted) for name, term in terms.items()}, stop_logits, state
         )

@@ -30,6 +30,7 @@ class DiTARProcessor(ProcessorMixin):
         audio_start_token_id: The token between text and audio.
         tags: The tags that the checkpoint knows.
         tag_spellings: How to write those that it was not trained to read as `[name]`.
+        untrained_tags: Those that its training never had. Speaking them draws a warning.
         tag_length: How many tokens' worth of time a tag may take beyond its own tokens.
         uses_phonemes: Whether `phonemizer` spells the text before it is tokenised.
         split_chinese: Split tokens of several Chinese characters into single ones.
@@ -50,6 +51,7 @@ class DiTARProcessor(ProcessorMixin):
         audio_start_token_id: int = 1,
         tags: Sequence[str] = TAGS,
         tag_spellings: dict[str, str] | None = None,
+        untrained_tags: Sequence[str] = (),
         tag_length: int = 0,
         uses_phonemes: bool = False,
         split_chinese: bool = False,
@@ -64,7 +66,7 @@ class DiTARProcessor(ProcessorMixin):
         self.tags, self.tag_spellings, self.tag_length = tuple(tags), tag_spellings or {}, tag_length
         self.uses_phonemes, self.split_chinese, self.prompt_separator = uses_phonemes, split_chinese, prompt_separator
         self.max_text_length, self.max_prompt_seconds = max_text_length, max_prompt_seconds
-        self.known_voices = known_voices
+        self.known_voices, self.untrained_tags = known_voices, list(untrained_tags)
         self.phonemizer: Phonemizer | None = None
 
     @classmethod
@@ -108,7 +110,8 @@ class DiTARProcessor(ProcessorMixin):
         encoding = self.tokenizer.backend_tokenizer.encode(spelled, add_special_tokens=False)
         if not self.split_chinese:
             return encoding.ids
-        ids, lookup = [], self.tokenizer.backend_tokenizer.token_to_id
+        ids: list[int] = []
+        lookup = self.tokenizer.backend_tokenizer.token_to_id
         for token_id, token in zip(encoding.ids, encoding.tokens, strict=True):
             word = _CHINESE_WORD.fullmatch(token)
             is_split = word and lookup(word[1]) is not None
@@ -187,5 +190,5 @@ class DiTARProcessor(ProcessorMixin):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
         if self.phonemizer:
-            self.phonemizer.save(save_directory)
+            self.phonemizer.save(os.fspath(save_directory))
         return super().save_pretrained(os.fspath(save_directory), *args, **kwargs)

@@ -12,7 +12,7 @@ from diffusers.schedulers.scheduling_utils import SchedulerMixin, SchedulerOutpu
 Coefficients = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
 
 
-class PatchScheduler(SchedulerMixin, ConfigMixin):
+class PatchScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
     """DDIM along x = α·data + σ·noise, with DiTAR's temperature: the time at which noise enters.
 
     Sampling starts from `init_noise_sigma * noise`. If that is zero, one later step brings the noise in.

@@ -21,12 +21,12 @@ class Stack(nn.Module):
         sizes = asdict(StackConfig(**options))
         self.rope_theta, self.rope_factors = sizes.pop("rope_theta"), sizes.pop("rope_factors")
         dropout = sizes.pop("dropout")
-        self.sizes: Any = LlamaConfig(**sizes, attention_dropout=dropout, attn_implementation="sdpa")
-        self.causal = causal
+        self.sizes: Any = LlamaConfig(**sizes | {"attention_dropout": dropout, "attn_implementation": "sdpa"})
         self.layers: Any = nn.ModuleList(
             LlamaDecoderLayer(self.sizes, index) for index in range(self.sizes.num_hidden_layers)
         )
         self.norm = LlamaRMSNorm(self.sizes.hidden_size, self.sizes.rms_norm_eps)
+        layer: Any
         for layer in self.layers:
             layer.self_attn.is_causal = causal
             if dropout:

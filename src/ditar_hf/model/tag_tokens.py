@@ -27,6 +27,7 @@ def add_tag_tokens(model: DiTARForSpeechGeneration, processor: DiTARProcessor, t
     tokenizer = processor.tokenizer
     tokenizer.add_tokens([AddedToken(f"[{name}]", normalized=False) for name in sources], special_tokens=True)
     model.grow_vocabulary({tokenizer.convert_tokens_to_ids(f"[{name}]"): ids for name, ids in sources.items()})
+    processor.untrained_tags += [name for name in sources if name not in processor.tags]
     processor.tags = tuple(dict.fromkeys([*processor.tags, *names]))
     processor.tag_spellings = {tag: old for tag, old in processor.tag_spellings.items() if tag not in sources}
     processor.tag_length = max(processor.tag_length, 4)

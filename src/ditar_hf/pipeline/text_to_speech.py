@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -23,6 +24,7 @@ from ..model.processing_ditar import DiTARProcessor
 from ..model.stepping import check_range
 from ..scoring.base import Utterance
 from ..text.split import split_text
+from ..text.tags import find_tags
 from .jobs import IncompleteSpeechError, Job, Settings, Take
 from .voices import Voices
 
@@ -47,8 +49,8 @@ class NVVTextToSpeechPipeline(Pipeline):
     The options are those of `preprocess`. Given to the constructor, they become the defaults.
     """
 
-    _load_processor = True
-    _load_tokenizer = _load_feature_extractor = _load_image_processor = False
+    _load_processor: Any = True
+    _load_tokenizer: Any = False
     model: DiTARForSpeechGeneration
     processor: DiTARProcessor
 
@@ -124,6 +126,11 @@ class NVVTextToSpeechPipeline(Pipeline):
         sentences = split_text(self.processor.clean(text), self.processor.max_text_length)
         for sentence in sentences:  # An unreadable word fails now, not after the first hour of a book.
             self.processor.encode_text(sentence, normalize=False)
+        if untrained := {tag for one in sentences for tag in find_tags(one)} & set(self.processor.untrained_tags):
+            names = ", ".join(f"[{tag}]" for tag in sorted(untrained))
+            warnings.warn(
+                f"This checkpoint was not trained on {names}, and may skip or read it.", stacklevel=2
+            )
         return Job(
             sentences,
             settings,

@@ -8,36 +8,30 @@ import torch
 from transformers import HfArgumentParser, TrainingArguments
 
 from ..data.corpus import UnmatchedLabels
+from ..data.flags import flag
 from ..data.rebalance import RebalanceOptions
 from ..pipeline import NANO
 
 
-def _flag(default: Any, help_text: str) -> Any:
-    metadata = {"help": help_text}
-    return (
-        field(default_factory=list, metadata=metadata) if default == [] else field(default=default, metadata=metadata)
-    )
-
-
 @dataclass
 class PretrainArguments:
-    model_name_or_path: str = _flag(
+    model_name_or_path: str = flag(
         NANO, "The checkpoint whose shape, text processor and codec to copy. Not its weights."
     )
-    preset: str | None = _flag(None, "Another shape: nano, 0.1b, 0.4b, 0.6b, 1b or 1.5b.")
-    config_overrides: str = _flag("{}", "Fields of DiTARConfig, as JSON.")
-    tokenizer_name: str | None = _flag(None, "Read text with this tokenizer instead. The 16 tags are added to it.")
-    lexicon: str | None = _flag(None, "Read English as phonemes, with the lexicon in this folder, instead.")
+    preset: str | None = flag(None, "Another shape: nano, 0.1b, 0.4b, 0.6b, 1b or 1.5b.")
+    config_overrides: str = flag("{}", "Fields of DiTARConfig, as JSON.")
+    tokenizer_name: str | None = flag(None, "Read text with this tokenizer instead. The 16 tags are added to it.")
+    lexicon: str | None = flag(None, "Read English as phonemes, with the lexicon in this folder, instead.")
 
 
 @dataclass
 class FinetuneArguments:
-    model_name_or_path: str = _flag(NANO, "The checkpoint to start from: a folder or hub id, ours or VoxCPM's.")
-    add_tags: list[str] = _flag([], "Tags of your own, such as: kazoo 'tongue click'")
-    tag_tokens: bool = _flag(True, "Give each of the 16 tags one token, if the checkpoint reads them in pieces.")
-    lora_rank: int = _flag(0, "Train a LoRA adapter of this rank. 0 trains all weights.")
-    lora_alpha: int | None = _flag(None, "Default: twice the rank.")
-    lora_targets: list[str] = _flag([], "Default: every projection of the LMs' and the LocDiT's blocks.")
+    model_name_or_path: str = flag(NANO, "The checkpoint to start from: a folder or hub id, ours or VoxCPM's.")
+    add_tags: list[str] = flag([], "Tags of your own, such as: kazoo 'tongue click'")
+    tag_tokens: bool = flag(True, "Give each of the 16 tags one token, if the checkpoint reads them in pieces.")
+    lora_rank: int = flag(0, "Train a LoRA adapter of this rank. 0 trains all weights.")
+    lora_alpha: int | None = flag(None, "Default: twice the rank.")
+    lora_targets: list[str] = flag([], "Default: every projection of the LMs' and the LocDiT's blocks.")
 
 
 @dataclass
@@ -45,14 +39,12 @@ class DataArguments:
     train_file: list[str] = field(
         metadata={"help": "Tables, audio folders or hub data sets; or folders made by `ditar prepare`."}
     )
-    eval_file: str | None = _flag(None, "Texts to speak and score at each save. The best checkpoint is kept.")
-    max_eval_samples: int = _flag(64, "How many of them to use.")
-    recognizer: str | None = _flag(None, "The hub id of the recogniser that scores them.")
-    skip_bad_rows: bool = _flag(False, "Count and leave out bad rows, instead of stopping.")
-    unmatched_labels: UnmatchedLabels = _flag(
-        "remove", "For a label that is no tag: what to do, as in `ditar prepare`."
-    )
-    join_probability: float = _flag(
+    eval_file: str | None = flag(None, "Texts to speak and score at each save. The best checkpoint is kept.")
+    max_eval_samples: int = flag(64, "How many of them to use.")
+    recognizer: str | None = flag(None, "The hub id of the recogniser that scores them.")
+    skip_bad_rows: bool = flag(False, "Count and leave out bad rows, instead of stopping.")
+    unmatched_labels: UnmatchedLabels = flag("remove", "For a label that is no tag: what to do, as in `ditar prepare`.")
+    join_probability: float = flag(
         0.0, "How often a row is followed by another of its speaker, which teaches prompts and long texts."
     )
 
@@ -65,15 +57,15 @@ class DataArguments:
 class DiTARTrainingArguments(TrainingArguments):
     """`TrainingArguments` with defaults that suit this model."""
 
-    muon: bool = _flag(False, "Update the blocks' matrices with Muon, and the rest with AdamW.")
-    learning_rate: float = _flag(0.0, "Default: by the model's size, and higher for LoRA and pretraining.")
-    warmup_steps: float = _flag(0.03, "A number of steps, or below 1 a share of them.")
-    logging_steps: float = _flag(20, "Steps between logs.")
-    save_total_limit: int | None = _flag(2, "Checkpoints to keep, beside the best.")
-    remove_unused_columns: bool = _flag(False, "Must stay off: the collator needs every column.")
-    logging_nan_inf_filter: bool = _flag(False, "Hide losses that are not finite.")
-    hub_strategy: str = _flag("end", "Other strategies upload the whole output folder, the corpus report included.")
-    ddp_find_unused_parameters: bool | None = _flag(False, "Every weight gets a gradient.")
+    muon: bool = flag(False, "Update the blocks' matrices with Muon, and the rest with AdamW.")
+    learning_rate: float = flag(0.0, "Default: by the model's size, and higher for LoRA and pretraining.")
+    warmup_steps: float = flag(0.03, "A number of steps, or below 1 a share of them.")
+    logging_steps: float = flag(20, "Steps between logs.")
+    save_total_limit: int | None = flag(2, "Checkpoints to keep, beside the best.")
+    remove_unused_columns: bool = flag(False, "Must stay off: the collator needs every column.")
+    logging_nan_inf_filter: bool = flag(False, "Hide losses that are not finite.")
+    hub_strategy: str = flag("end", "Other strategies upload the whole output folder, the corpus report included.")
+    ddp_find_unused_parameters: bool | None = flag(False, "Every weight gets a gradient.")
 
     def __post_init__(self) -> None:
         # Without this, bf16 is refused on a CPU, and two CPU processes each train alone.

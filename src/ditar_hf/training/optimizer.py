@@ -34,7 +34,8 @@ class MuonWithAdamW(torch.optim.Optimizer):
     """Muon's updates are scaled to the size of AdamW's, so both take one learning rate. Only matrices decay."""
 
     def __init__(self, model: nn.Module, learning_rate: float, weight_decay: float) -> None:
-        rest, by_shape = [], defaultdict(list)
+        rest: list[nn.Parameter] = []
+        by_shape: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
         for name, weight in model.named_parameters():
             if weight.requires_grad:
                 (by_shape[weight.shape] if ".layers." in name and weight.ndim == 2 else rest).append(weight)

@@ -25,19 +25,15 @@ class DevelopmentSet:
         from ..scoring.selection import Selector
 
         items = read_items(data.eval_file, processor.tags)[: data.max_eval_samples]
-        for item in items:
+        for item in items:  # An unreadable text fails now, not at the first save.
             processor.encode_text(item.text)
         return cls(items, Selector(data.recognizer) if data.recognizer else Selector())
 
     def score(self, tts: NVVTextToSpeechPipeline, folder: Path) -> dict[str, float]:
         """The evaluation's figures, and their `merit`. The audio and a page to play it stay in `folder`."""
         from ..evaluation.report import evaluate_pipeline
+        from ..scoring.metrics import objective
 
         report = evaluate_pipeline(tts, self.items, folder, self.selector)
         figures = {name: value for name, value in report["overall"]["figures"].items() if value is not None}
-        terms = {
-            "detector": figures.get("f1", 0.0),
-            "recognizer": 1 - figures.get("wer", figures.get("cer", 0.0)),
-            "dnsmos": (figures.get("dnsmos", 1.0) - 1) / 4,
-        }
-        return figures | {"merit": sum(self.selector.weights[name] * value for name, value in terms.items())}
+        return figures | {"merit": objective(figures, self.selector.weights)}

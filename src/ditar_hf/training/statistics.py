@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 
-from ..data.columns import row_labels
+from ..data.columns import row_labels, tag_labels
 from ..data.prepared import latents_of
 from ..model.modeling_ditar import DiTARForSpeechGeneration
 from ..model.processing_ditar import DiTARProcessor
@@ -41,8 +41,16 @@ def set_token_widths(model: DiTARForSpeechGeneration, processor: DiTARProcessor,
     model.networks.token_widths.copy_(torch.from_numpy(np.where(counts > 0, widths, 1.0)))
 
 
-def known_voices(rows: Dataset) -> list[dict[str, Any]] | None:
-    """`DiTARProcessor.known_voices` for a model that was trained on `rows`."""
+def note_corpus(processor: DiTARProcessor, rows: Dataset, from_scratch: bool = False) -> None:
+    """Record which tags and voices the checkpoint will know after training on `rows`."""
+    heard = tag_labels(rows)[0].names
+    unheard = processor.tags if from_scratch else processor.untrained_tags
+    processor.untrained_tags = [tag for tag in unheard if tag not in heard]
+    if from_scratch or processor.known_voices:
+        processor.known_voices = _known_voices(rows)
+
+
+def _known_voices(rows: Dataset) -> list[dict[str, Any]] | None:
     speakers = row_labels(rows, "speaker")
     if len(speakers.names) > MOST_KNOWN_VOICES:
         return None

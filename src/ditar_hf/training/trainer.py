@@ -65,7 +65,7 @@ class DiTARTrainer(Trainer):
         if not self.is_lora:
             super()._save(output_dir, state_dict)
         elif self.args.should_save:
-            folder = output_dir or self.args.output_dir
+            folder = output_dir or str(self.args.output_dir)
             # Left to itself, peft would store every token's embedding once a tag has been added.
             self.model.save_pretrained(folder, state_dict=state_dict, save_embedding_layers=False)
             self.speech_model.config.save_pretrained(folder)
@@ -76,7 +76,7 @@ class DiTARTrainer(Trainer):
         """Speak the development texts with a saved copy, which works however the weights are sharded."""
         if not self.development:
             raise ValueError("There is nothing to evaluate. Give --eval_file.")
-        folder, results = Path(str(self.args.output_dir)), [{}]
+        folder, results = Path(str(self.args.output_dir)), [dict[str, float]()]
         self.save_model(str(copy := folder / "_evaluated"), _internal_call=True)
         if self.is_world_process_zero():
             with torch.random.fork_rng(devices=[]):  # Evaluating must not change the training that follows.

@@ -70,15 +70,13 @@ def _stream(args: Namespace, options: dict[str, Any]) -> None:
 
 def _write_submission(args: Namespace, options: dict[str, Any]) -> None:
     from ...evaluation.challenge import read_items, write_submission
+    from ...evaluation.synthesis import check_text
 
     with _draft_of(args, "submission.zip", ["zip"]) as draft:
         tts = pipeline_from(args)
         items = read_items(args.challenge_file, tts.processor.tags)
         for item in items:  # So that the last row does not fail after all the others were spoken.
-            try:
-                tts.preprocess(item.text)
-            except ValueError as error:
-                raise ValueError(f"{item.utt_id}: {error}") from error
+            check_text(tts, item)
         outputs = (
             _noting(output, item.utt_id)
             for batch in batched(tqdm(items, unit="text", disable=None, leave=False), BATCH_SIZE, strict=False)

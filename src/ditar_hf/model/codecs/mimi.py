@@ -49,7 +49,7 @@ class MimiCodec(Codec):
             mimi.quantizer.semantic_residual_vector_quantizer,
             mimi.quantizer.acoustic_residual_vector_quantizer,
         )
-        unquantized = sum(part.output_proj.weight[..., 0] @ part.input_proj.weight[..., 0] for part in quantizers)
+        unquantized: Any = sum(part.output_proj.weight[..., 0] @ part.input_proj.weight[..., 0] for part in quantizers)
         project = self.weights["components"] / self.weights["scale"][:, None]
         return Chain(
             *map(_streaming, mimi.encoder.encoder_seanet.layers),

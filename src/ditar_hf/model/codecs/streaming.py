@@ -48,7 +48,7 @@ class _WithContext(Streaming):
 
 def linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> nn.Linear:
     """A frozen layer with the given `(out, in)` weight."""
-    layer = nn.Linear(*weight.shape[::-1], bias=False, device="meta")
+    layer = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
     layer.weight = nn.Parameter(weight.detach().contiguous(), requires_grad=False)
     if bias is not None:
         layer.bias = nn.Parameter(bias.detach(), requires_grad=False)
