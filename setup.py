@@ -2,10 +2,10 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-TRAIN = ["accelerate>=1.16", "datasets>=5.3", "peft>=0.22", "matplotlib>=3.11", "openai>=3.77"]
+TRAIN = ["accelerate>=1.16", "datasets>=5.3", "peft>=0.22", "matplotlib>=3.11", "openai>=3.79"]
 # onnxruntime runs the model in speechmos, and has no build for Python 3.15.
-SCORE = ["evaluate>=0.4.6", "matplotlib>=3.11", "onnxruntime>=1.32", "openai>=3.77", "speechmos>=0.0.1.1"]
-SERVE = ["fastapi>=0.170", "uvicorn>=0.59"]
+SCORE = ["evaluate>=0.4.6", "matplotlib>=3.11", "onnxruntime>=1.32", "openai>=3.79", "speechmos>=0.0.1.1"]
+SERVE = ["fastapi>=0.171", "uvicorn>=0.59"]
 DEMO = ["gradio>=6.34"]
 ALL = sorted({*TRAIN, *SCORE, *SERVE, *DEMO})
 

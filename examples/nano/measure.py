@@ -12,11 +12,13 @@ from teacher import Teacher
 
 from ditar_hf import NANO, TAGS, load_pipeline
 from ditar_hf.audio.events import load_clips
-from ditar_hf.audio.io import write_audio
+from ditar_hf.audio.io import read_audio, write_audio
 from ditar_hf.data.placement import add_tags
 from ditar_hf.evaluation.challenge import Item
 from ditar_hf.evaluation.report import evaluate_folder, evaluate_pipeline
 from ditar_hf.evaluation.summary import format_estimate
+from ditar_hf.scoring.base import Utterance
+from ditar_hf.scoring.dnsmos import Dnsmos
 from ditar_hf.scoring.recognizer import Recognizer
 from ditar_hf.scoring.selection import Selector
 
@@ -40,6 +42,9 @@ def show(name: str, report: dict) -> None:
     names = "wer", "wer_without_sounds", "dnsmos", "recall"
     figures = ", ".join(f"{figure} {format_estimate(report['overall'], figure)}" for figure in names)
     print(f"{name}: {figures}, incomplete {sum(not clip['complete'] for clip in report['clips'])}", flush=True)
+    # DNSMOS repeats a short clip, which favours some lengths. Joined clips need no repeating.
+    joined = np.concatenate([read_audio(clip["file"], SAMPLING_RATE) for clip in report["clips"]])
+    print(f"  DNSMOS of the clips joined: {Dnsmos()([Utterance(joined, SAMPLING_RATE, '')])[0]:.2f}")
     tries, heard = Counter(), Counter()
     for index, clip in enumerate(report["clips"]):
         for result in clip["scores"]["detection"]["tags"]:

@@ -12,7 +12,7 @@ from ditar_hf.audio.io import Waveform, resample
 
 VOICE = "en_US-ljspeech-medium"
 HOP_SAMPLES = 256
-NOISE_SCALE, LENGTH_SCALE, DURATION_NOISE = 0.4, 1.0, 0.3
+NOISE_SCALE, LENGTH_SCALE, DURATION_NOISE = 0.2, 1.1, 0.3
 
 
 class Teacher:
