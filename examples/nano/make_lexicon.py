@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--sentences", type=Path, required=True, help="a text file with one sentence a line")
     parser.add_argument("--words", type=Path, required=True, help="cmudict.dict, of which only the words are used")
     parser.add_argument("--output_dir", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--epochs", type=int, default=3)
     args = parser.parse_args()
 
     entries = (line.split()[0] for line in args.words.read_text(encoding="utf-8").splitlines())

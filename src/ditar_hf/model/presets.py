@@ -13,8 +13,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "nano": {
         "patch_size": 2,
         "encoder_config": None,
-        "lm_config": stack(8, 256, 4, 704),
-        "dit_config": stack(4, 256, 4, 704),
+        "lm_config": stack(6, 256, 4, 640),
+        "dit_config": stack(3, 256, 4, 640),
         "audio_position_stride": 2.4,
         "history_noise": 0.8,
         "regression_loss_weight": 1.0,
