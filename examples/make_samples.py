@@ -17,7 +17,10 @@ TEXTS = {
 
 
 def main() -> None:
-    tts, selector = load_pipeline(), Selector(recognizer=None, dnsmos=None)  # One take each; the detector times its tags.
+    tts, selector = (
+        load_pipeline(),
+        Selector(recognizer=None, dnsmos=None),
+    )  # One take each; the detector times its tags.
     FOLDER.mkdir(exist_ok=True)
     for name, text in TEXTS.items():
         out = tts(text, seed=0, selector=selector)

@@ -1,5 +1,6 @@
 import copy
 import math
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -7,11 +8,10 @@ from tiny import VARIANTS, never_stop, tiny_checkpoint
 from transformers import AutoModelForTextToWaveform, AutoProcessor
 
 from ditar_hf import TAGS, DiTARConfig, DiTARForSpeechGeneration, Voice, add_tag_tokens, preset
-from ditar_hf.model.caches import MaskedStepCache
 from ditar_hf.model.configuration_ditar import stack
 from ditar_hf.model.kernels import PackedLinear
 from ditar_hf.model.losses import stop_loss
-from ditar_hf.model.stepping import Stepper, guide
+from ditar_hf.model.stepping import GraphStepper, guide
 
 TEXTS = ["Fine.", "The ferry [laugh] leaves before sunrise.", "Fine."]
 FIVE = {"min_patches": 5, "max_patches": 5, "seed": 1}
@@ -60,11 +60,25 @@ def test_a_batch_equals_its_rows_alone(variant):
         close(model.generate(**processor(text, voice), seed=seed).audio[0], audio, 1e-3)
 
 
-def test_the_cache_of_cuda_graphs_equals_the_plain_one(monkeypatch):
+def test_the_step_of_cuda_graphs_equals_the_plain_one_and_can_be_reused(monkeypatch):
+    """On a CPU, with a replay that runs the step again. Only a GPU can test the capture itself."""
     model, processor = tiny_checkpoint("residual")
-    plain = model.generate(**processor(TEXTS), **FIVE)
-    monkeypatch.setattr(Stepper, "cache_class", MaskedStepCache)
-    close(model.generate(**processor(TEXTS), **FIVE).latents, plain.latents, 1e-3)
+    never_stop(model, patches_per_token=0.3)
+    batches = [processor(TEXTS), processor(TEXTS[1:] + TEXTS[:1])]
+    expected = [model.generate(**inputs, seed=[3, 4, 5]).latents for inputs in batches]
+
+    def graph_stepper(networks, sampling, prompts, capacity):
+        if model._engine.graphs:
+            (stepper := model._engine.graphs.pop()).load(prompts)
+            return stepper
+        stepper = GraphStepper(networks, model.config, sampling, prompts, capacity)
+        stepper.graph.replay = lambda: torch._foreach_copy_(stepper.outputs, stepper._step())
+        return stepper
+
+    for name in ("CUDAGraph", "device", "graph"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    monkeypatch.setattr(model, "_stepper", graph_stepper)
+    close([model.generate(**inputs, seed=[3, 4, 5]).latents for inputs in batches], expected, 1e-3)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -22,10 +22,10 @@ shared=(--muon --learning_rate 3e-3 --weight_decay 0.1 --per_device_train_batch_
 python "$here/../pretrain.py" "${shared[@]}" --preset nano --lexicon "$work/lexicon" --train_file "$work/common" \
     --output_dir "$work/pretrained" --max_steps "${PRETRAIN_STEPS:-700}" --warmup_steps 40 \
     --lr_scheduler_type constant_with_warmup
-steps=${FINETUNE_STEPS:-2000}
+steps=${FINETUNE_STEPS:-1600}
 python "$here/../sft.py" "${shared[@]}" --model_name_or_path "$work/pretrained" --train_file "$work/all" \
     --output_dir "$work/finetuned" --max_steps "$steps" --warmup_steps 15 --lr_scheduler_type warmup_stable_decay \
-    --lr_scheduler_kwargs "{\"num_decay_steps\": $((steps * 4 / 5)), \"decay_type\": \"linear\"}" \
+    --lr_scheduler_kwargs "{\"num_decay_steps\": $((steps * 3 / 4)), \"decay_type\": \"linear\"}" \
     --min_tag_share 0.035 --tag_boosts "${rare_tags[@]/%/=1.4}"
 
 python "$here/release.py" "$work/finetuned" "$work/nano"

@@ -15,7 +15,7 @@ from .codecs.base import Codec
 from .codecs.streaming import State
 from .configuration_ditar import DiTARConfig
 from .fused import fuse
-from .kernels import Precision, activation_dtype, choose_precision, has_native_bfloat16
+from .kernels import activation_dtype, choose_precision
 from .networks import DiTARNetworks
 from .stepping import GraphStepper, Prompt, Sampling, Stepper, check_range, read_prompt
 
@@ -128,7 +128,9 @@ class DiTARGenerationMixin:
                 self._engine.graphs = []
                 self._engine.networks, self._engine.key = fuse(self.networks, precision), key
             if self.codec:
-                self.codec.to(weight.device, _codec_precision(precision, weight.device))
+                # Rounding a decoder's activations risks audible noise, so only its weights are ever narrow.
+                is_narrow = weight.is_cpu and precision != "float32"
+                self.codec.to(weight.device, "float16" if is_narrow else "float32")
             return self._engine.networks, activation_dtype(precision, weight.device)
 
     @torch.no_grad()
@@ -263,10 +265,3 @@ def _seeds(seed: int | Sequence[int] | None, num_rows: int) -> list[int]:
     if len(seeds) != num_rows:
         raise ValueError(f"There are {len(seeds)} seeds for {num_rows} rows. Give one, or one for each row.")
     return [int(one) for one in seeds]
-
-
-def _codec_precision(precision: Precision, device: torch.device) -> Precision:
-    """Beside a narrow model, the decoder takes the CPU's fastest 16-bit kernel. Int8 would be audible."""
-    if device.type != "cpu" or precision == "float32":
-        return "float32"
-    return "bfloat16" if has_native_bfloat16() else "float16"

@@ -128,9 +128,7 @@ class NVVTextToSpeechPipeline(Pipeline):
             self.processor.encode_text(sentence, normalize=False)
         if untrained := {tag for one in sentences for tag in find_tags(one)} & set(self.processor.untrained_tags):
             names = ", ".join(f"[{tag}]" for tag in sorted(untrained))
-            warnings.warn(
-                f"This checkpoint was not trained on {names}, and may skip or read it.", stacklevel=2
-            )
+            warnings.warn(f"This checkpoint was not trained on {names}, and may skip or read it.", stacklevel=2)
         return Job(
             sentences,
             settings,
