@@ -1,0 +1,5 @@
+import ditar_hf
+
+
+class DiTARConfig(ditar_hf.DiTARConfig):
+    pass
