@@ -30,7 +30,7 @@ def main() -> None:
     axes = figure.subplots()
     axes.specgram(out["audio"], NFFT=512, Fs=out["sampling_rate"], noverlap=448, cmap="magma", vmin=-110, vmax=-40)
     axes.set(title=text, xlabel="seconds", ylabel="Hz", ylim=(0, 8000))
-    for tag in out["tags"]:
+    for tag in (tag for tag in out["tags"] if f"[{tag['tag']}]" in text):
         axes.hlines(7000, tag["start"], tag["end"], color="white", linewidth=3)
         axes.text((tag["start"] + tag["end"]) / 2, 7250, f"[{tag['tag']}]", color="white", horizontalalignment="center")
     figure.savefig(FOLDER / "spectrogram.png", dpi=90)

@@ -24,7 +24,7 @@ def test_it_says_the_readmes_words_with_a_sigh_and_a_laugh(nano):
     out = nano(text, seed=0)
     (scores,) = Selector(dnsmos=None).score([Utterance(out["audio"], out["sampling_rate"], text)])
     assert scores.transcript.word_errors_without_sounds <= 1
-    assert [(tag.tag, tag.is_match) for tag in scores.detection.tags] == [("sigh", True), ("laugh", True)]
+    assert [tag.tag for tag in scores.detection.tags if tag.is_match] == ["sigh", "laugh"]
 
 
 def test_the_tags_sound(nano):

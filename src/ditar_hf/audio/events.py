@@ -61,7 +61,7 @@ def vary(clip: Waveform, sampling_rate: int, level: float, rng: np.random.Genera
     if len(clip) > (limit := round(MAX_EVENT_SECONDS * sampling_rate)):
         clip = _fade(clip[:limit], sampling_rate // 100, sampling_rate // 6)
     gain = level * 10 ** (rng.uniform(-8, -2) / 20) / max(loudness(clip), 1e-6)
-    return clip * np.float32(min(gain, 0.9 / max(np.abs(clip).max(), 1e-6)))
+    return clip * np.float32(min(gain, 0.9 / max(float(np.abs(clip).max()), 1e-6)))
 
 
 def splice(

@@ -109,12 +109,15 @@ class Voices:
         return Voice(patches, text)
 
     def _check_speaker(self, patches: torch.Tensor) -> None:
-        known, mean = self.processor.known_voices, patches.mean((0, 1))
-        if known and all(torch.dist(mean, torch.tensor(voice["mean"])) > voice["radius"] for voice in known):
+        if not (known := self.processor.known_voices):
+            return
+        offsets = patches.mean((0, 1)) - torch.tensor([voice["mean"] for voice in known])
+        distances = (offsets @ torch.tensor(self.processor.voice_whitening)).norm(dim=1)
+        if (distances > torch.tensor([voice["radius"] for voice in known])).all():
             raise ValueError(
-                "This checkpoint is too small to clone a stranger, and the prompt is not in a voice that it was "
-                "trained on. To clone, use an imported checkpoint (ditar speak --model openbmb/VoxCPM2), or fine-tune "
-                "this one on the voice with examples/sft.py."
+                "This checkpoint is too small to clone a stranger, and the prompt is not a plain sentence, without "
+                "tags, in a voice that it was trained on. To clone, use an imported checkpoint (ditar speak --model "
+                "openbmb/VoxCPM2), or fine-tune this one on the voice with examples/sft.py."
             )
 
 

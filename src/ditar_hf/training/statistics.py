@@ -14,8 +14,9 @@ from ..text.tags import find_tags
 
 MOST_KNOWN_VOICES = 100  # A model that heard more has learned to clone.
 _TIMED_ROWS = 5000
-_ROWS_PER_VOICE = 300
-_RADIUS_MARGIN = 1.15
+_ROWS_PER_VOICE = 1200
+_SHRINKAGE = 0.05
+_RADIUS_MARGIN = 1.3
 
 
 def _sample(rows: Dataset, indices: np.ndarray, count: int) -> Any:
@@ -47,19 +48,27 @@ def note_corpus(processor: DiTARProcessor, rows: Dataset, from_scratch: bool = F
     unheard = processor.tags if from_scratch else processor.untrained_tags
     processor.untrained_tags = [tag for tag in unheard if tag not in heard]
     if from_scratch or processor.known_voices:
-        processor.known_voices = _known_voices(rows)
+        processor.known_voices, processor.voice_whitening = _known_voices(rows)
 
 
-def _known_voices(rows: Dataset) -> list[dict[str, Any]] | None:
+def _known_voices(rows: Dataset) -> tuple[list[dict[str, Any]] | None, list[list[float]] | None]:
+    """A recording's mean latent varies with its words too. Whitening by that variation leaves mostly the voice."""
     speakers = row_labels(rows, "speaker")
     if len(speakers.names) > MOST_KNOWN_VOICES:
-        return None
-    voices = []
+        return None, None
+    means = {}
     for name in speakers.names:
         chosen = list(_sample(rows, np.flatnonzero(speakers.has(name)), _ROWS_PER_VOICE))
         # Vocalizations and single words say little about a voice, and would let strangers in.
         chosen = [row for row in chosen if not find_tags(row["text"]) and row["seconds"] >= 1.5] or chosen
-        means = torch.stack([latents_of(row).mean(0) for row in chosen])
-        radius = _RADIUS_MARGIN * (means - means.mean(0)).norm(dim=1).max().item()
-        voices.append({"name": name, "mean": means.mean(0).double().round(decimals=3).tolist(), "radius": radius})
-    return voices
+        means[name] = torch.stack([latents_of(row).mean(0) for row in chosen]).double()
+    # Every other row is kept out of the fit, so that the radius holds for new recordings.
+    spread = torch.cat([(one - one.mean(0))[1::2] for one in means.values()])
+    covariance = spread.T @ spread / max(len(spread), 1)
+    covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-6)
+    whitening = torch.linalg.cholesky(covariance.inverse())
+    voices = []
+    for name, one in means.items():
+        radius = _RADIUS_MARGIN * ((one - one.mean(0))[::2] @ whitening).norm(dim=1).quantile(0.95).item()
+        voices.append({"name": name, "mean": one.mean(0).round(decimals=3).tolist(), "radius": radius})
+    return voices, whitening.round(decimals=3).tolist()
