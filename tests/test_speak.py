@@ -112,5 +112,5 @@ def test_the_challenge_file_becomes_a_submission(tts):
         assert archive.namelist() == [f"{row['utt_id']}.wav" for row in rows]
         assert soundfile.info(archive.open("en_16.wav")).samplerate == 16_000
     Path("in.jsonl").write_text(json.dumps({"utt_id": "blank", "text_with_nvvs": "?"}))
-    with pytest.raises(SystemExit, match="blank: There is nothing"):
+    with pytest.raises(SystemExit, match="'blank': There is nothing"):
         speak("--challenge_file", "in.jsonl")

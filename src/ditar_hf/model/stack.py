@@ -21,7 +21,8 @@ class Stack(nn.Module):
         sizes = asdict(StackConfig(**options))
         self.rope_theta, self.rope_factors = sizes.pop("rope_theta"), sizes.pop("rope_factors")
         dropout = sizes.pop("dropout")
-        self.sizes: Any = LlamaConfig(**sizes | {"attention_dropout": dropout, "attn_implementation": "sdpa"})
+        sizes.update(attention_dropout=dropout, attn_implementation="sdpa")
+        self.sizes: Any = LlamaConfig(**sizes)
         self.layers: Any = nn.ModuleList(
             LlamaDecoderLayer(self.sizes, index) for index in range(self.sizes.num_hidden_layers)
         )
