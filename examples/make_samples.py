@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from ditar_hf import load_pipeline
 from ditar_hf.audio.io import write_audio
 from ditar_hf.scoring.selection import Selector
+from ditar_hf.text.tags import find_tags
 
 FOLDER = Path(__file__).parents[1] / "docs" / "samples"
 TEXTS = {
@@ -17,10 +18,8 @@ TEXTS = {
 
 
 def main() -> None:
-    tts, selector = (
-        load_pipeline(),
-        Selector(recognizer=None, dnsmos=None),
-    )  # One take each; the detector times its tags.
+    tts = load_pipeline()
+    selector = Selector(recognizer=None, dnsmos=None)  # One take each; the detector times its tags.
     FOLDER.mkdir(exist_ok=True)
     for name, text in TEXTS.items():
         out = tts(text, seed=0, selector=selector)
@@ -30,7 +29,7 @@ def main() -> None:
     axes = figure.subplots()
     axes.specgram(out["audio"], NFFT=512, Fs=out["sampling_rate"], noverlap=448, cmap="magma", vmin=-110, vmax=-40)
     axes.set(title=text, xlabel="seconds", ylabel="Hz", ylim=(0, 8000))
-    for tag in (tag for tag in out["tags"] if f"[{tag['tag']}]" in text):
+    for tag in (tag for tag in out["tags"] if tag["tag"] in find_tags(text)):
         axes.hlines(7000, tag["start"], tag["end"], color="white", linewidth=3)
         axes.text((tag["start"] + tag["end"]) / 2, 7250, f"[{tag['tag']}]", color="white", horizontalalignment="center")
     figure.savefig(FOLDER / "spectrogram.png", dpi=90)
