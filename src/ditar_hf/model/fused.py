@@ -1,6 +1,8 @@
 """The inference form of a `Stack`: fused projections, packed weights and a key-value cache."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -22,13 +24,30 @@ def attention(query: torch.Tensor, keys_values: torch.Tensor, **options: Any) ->
     return scaled_dot_product_attention(query, keys, values, enable_gqa=True, **options)
 
 
+def _local_attention(query: torch.Tensor, keys_values: torch.Tensor) -> torch.Tensor:
+    """Among the few tokens of one patch. On a CPU, the flash kernel takes longer to start than this takes to run."""
+    if not query.is_cpu:
+        return attention(query, keys_values)
+    keys, values = keys_values.chunk(2, dim=1)
+    scores = query.reshape(*keys.shape[:2], -1, query.shape[3]) @ keys.mT
+    return (scores.mul_(query.shape[3] ** -0.5).softmax(-1) @ values).view(query.shape)
+
+
+def _norm(layer: Any, dtype: torch.dtype) -> Callable[[torch.Tensor], torch.Tensor]:
+    """RMS normalisation. torch fuses it only on a GPU, and on a CPU takes twice the passes that this does."""
+    gain, eps = layer.weight.detach().to(dtype), layer.variance_epsilon
+    if not gain.is_cpu:
+        return partial(rms_norm, normalized_shape=gain.shape, weight=gain, eps=eps)
+    gain, floor = gain * len(gain) ** 0.5, gain.new_tensor((eps * len(gain)) ** 0.5)
+    return lambda hidden: hidden.div(torch.linalg.vector_norm(hidden, 2, -1, True).hypot_(floor)).mul_(gain)
+
+
 class FusedBlock(nn.Module):
     def __init__(self, layer: Any, sizes: Any, precision: Precision, dtype: torch.dtype) -> None:
         super().__init__()
         self.heads, self.kv_heads, self.head_dim = sizes.num_attention_heads, sizes.num_key_value_heads, sizes.head_dim
-        self.shape, self.eps = (sizes.hidden_size,), sizes.rms_norm_eps
-        self.attention_norm = layer.input_layernorm.weight.detach().to(dtype)
-        self.mlp_norm = layer.post_attention_layernorm.weight.detach().to(dtype)
+        self.attention_norm = _norm(layer.input_layernorm, dtype)
+        self.mlp_norm = _norm(layer.post_attention_layernorm, dtype)
         parts, mlp = layer.self_attn, layer.mlp
         # With each head's halves interleaved, RoPE is one complex product. Scores are blind to the order.
         rotated = torch.cat([_weight(parts.q_proj), _weight(parts.k_proj)])
@@ -45,16 +64,16 @@ class FusedBlock(nn.Module):
         )
 
     def forward(self, hidden: torch.Tensor, turn: torch.Tensor, keep: slice, memory: Memory | None) -> torch.Tensor:
-        qkv = self.qkv(rms_norm(hidden, self.shape, self.attention_norm, self.eps))
-        pairs = qkv.float().unflatten(-1, (-1, self.head_dim // 2, 2))
+        qkv = self.qkv(self.attention_norm(hidden))
+        pairs = qkv.float().view(*qkv.shape[:2], -1, self.head_dim // 2, 2)
         torch.view_as_complex(pairs).mul_(turn)
         heads = pairs.to(qkv.dtype).flatten(-2).transpose(1, 2)
         query, keys_values = heads.split_with_sizes((self.heads, 2 * self.kv_heads), dim=1)
         if keep is not EVERY:
             query, hidden = query[:, :, keep], hidden[:, keep]
-        mixed = memory.attend(self, query, keys_values) if memory else attention(query, keys_values)
+        mixed = memory.attend(self, query, keys_values) if memory else _local_attention(query, keys_values)
         hidden = self.out(mixed.transpose(1, 2).flatten(2)).add_(hidden)
-        gate, up = self.gate_up(rms_norm(hidden, self.shape, self.mlp_norm, self.eps)).chunk(2, dim=-1)
+        gate, up = self.gate_up(self.mlp_norm(hidden)).chunk(2, dim=-1)
         return self.down(silu(gate).mul_(up)).add_(hidden)
 
 
@@ -66,7 +85,7 @@ class FusedStack(nn.Module):
         device, sizes = stack.norm.weight.device, stack.sizes
         dtype = activation_dtype(precision, device)
         self.blocks = [FusedBlock(layer, sizes, precision, dtype) for layer in stack.layers]
-        self.norm, self.eps = stack.norm.weight.detach().to(dtype), sizes.rms_norm_eps
+        self.norm = _norm(stack.norm, dtype)
         # A rate for every query, key and value head. Those of the values are zero.
         rotates = torch.arange(sizes.num_attention_heads + 2 * sizes.num_key_value_heads, device=device)
         rotates = rotates < sizes.num_attention_heads + sizes.num_key_value_heads
@@ -90,7 +109,7 @@ class FusedStack(nn.Module):
             turn = self._turns[length] = self._turn(torch.arange(length, device=hidden.device))
         for block in self.blocks:
             hidden = block.forward(hidden, turn, keep if block is self.blocks[-1] else EVERY, memory)
-        return rms_norm(hidden, self.norm.shape, self.norm, self.eps)
+        return self.norm(hidden)
 
 
 def fuse(networks: DiTARNetworks, precision: Precision) -> DiTARNetworks:

@@ -58,7 +58,7 @@ class PackedLinear(nn.Module):
 
 
 def _float16(packed: torch.ScriptObject, hidden: torch.Tensor) -> torch.Tensor:
-    return torch.ops.quantized.linear_dynamic_fp16.default(hidden, packed)
+    return torch.ops.quantized.linear_dynamic_fp16.default._op(hidden, packed)  # Past a slow check for tracing.
 
 
 def _bfloat16(packed: torch.Tensor, bias: torch.Tensor | None, hidden: torch.Tensor) -> torch.Tensor:

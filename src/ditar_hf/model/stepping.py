@@ -53,6 +53,7 @@ class Prompt:
     length: int
 
 
+@torch.inference_mode()
 def read_prompt(
     networks: DiTARNetworks, input_ids: torch.Tensor, audio_mask: torch.Tensor, patches: torch.Tensor
 ) -> Prompt:
@@ -83,6 +84,7 @@ class Stepper:
 
     cache_class = StepCache
 
+    @torch.inference_mode()
     def __init__(
         self, networks: DiTARNetworks, config: DiTARConfig, sampling: Sampling, prompts: list[Prompt], capacity: int
     ) -> None:
@@ -95,6 +97,7 @@ class Stepper:
         times = networks.dit.embed_time(self.scheduler.timesteps, previous.dtype)
         self.times = list(zip(self.scheduler.timesteps.tolist(), times, strict=True))
 
+    @torch.inference_mode()
     def sample(self, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """`(rows, patch_size, latent_dim)` noise to the next patches, and the `(rows, 2)` logits that they are last."""
         dit, scale = self.networks.dit, self.sampling.guidance_scale
@@ -112,6 +115,7 @@ class Stepper:
             (patch,) = self.scheduler.step(velocity, timestep, patch, return_dict=False, noise=noise)
         return patch, self.state["stop_logits"]
 
+    @torch.inference_mode()
     def read(self, patch: torch.Tensor, rows: list[int]) -> None:
         """Go on with `rows` of the batch, after their `patch`."""
         if len(rows) < len(patch):
@@ -134,6 +138,7 @@ class GraphStepper(Stepper):
     cache_class = MaskedStepCache
     capacity_step = 256
 
+    @torch.inference_mode()
     def __init__(
         self, networks: DiTARNetworks, config: DiTARConfig, sampling: Sampling, prompts: list[Prompt], capacity: int
     ) -> None:
@@ -150,6 +155,7 @@ class GraphStepper(Stepper):
     def fits(self, sampling: Sampling, num_rows: int, capacity: int) -> bool:
         return (sampling, num_rows) == (self.sampling, len(self.noise)) and capacity <= self.capacity
 
+    @torch.inference_mode()
     def load(self, prompts: list[Prompt]) -> None:
         """Start again on other prompts."""
         self.cache.load([prompt.cache for prompt in prompts])
@@ -164,11 +170,13 @@ class GraphStepper(Stepper):
             self.state[name].copy_(tensor)
         return patch, stop_logits
 
+    @torch.inference_mode()
     def sample(self, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         self.noise[self.slots] = noise.to(self.noise.device)
         self.graph.replay()
         return self.outputs[0][self.slots], self.outputs[1][self.slots]
 
+    @torch.inference_mode()
     def read(self, patch: torch.Tensor, rows: list[int]) -> None:
         if len(rows) < len(patch):
             self.slots = self.slots[rows]
