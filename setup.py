@@ -42,7 +42,7 @@ setup(
         "serve": SERVE,
         "demo": DEMO,
         "all": ALL,
-        "teacher": ["onnx>=1.24", "piper-tts>=1.9.4"],  # GPL. Only for making nano's corpus.
+        "teacher": ["onnx>=1.24", "piper-tts>=1.9.4", "praat-parselmouth>=0.4.7"],  # GPL. Only for training nano.
         "test": [*ALL, "einops>=0.8", "hypothesis>=6.179", "librosa>=1.1", "mypy>=2.5", "pytest>=9.2", "ruff>=0.17.8"],
     },
     entry_points={"console_scripts": ["ditar = ditar_hf.apps.cli:main"]},

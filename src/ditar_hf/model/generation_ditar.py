@@ -11,7 +11,7 @@ import torch
 from transformers import GenerationConfig
 from transformers.utils import ModelOutput
 
-from .codecs.base import Codec
+from .codecs.base import Codec, Decoder
 from .codecs.streaming import State
 from .configuration_ditar import DiTARConfig
 from .fused import fuse
@@ -96,6 +96,7 @@ class DiTARGenerationMixin:
     generation_config: GenerationConfig
     networks: DiTARNetworks
     codec: Codec | None
+    vocoder: Decoder | None
     precision: str
     _engine: Engine
 
@@ -127,10 +128,10 @@ class DiTARGenerationMixin:
                 self._engine.key = self._engine.networks = None
                 self._engine.graphs = []
                 self._engine.networks, self._engine.key = fuse(self.networks, precision), key
-            if self.codec:
+            if decoder := self.vocoder or self.codec:
                 # Rounding a decoder's activations risks audible noise, so only its weights are ever narrow.
                 is_narrow = weight.is_cpu and precision != "float32"
-                self.codec.to(weight.device, "float16" if is_narrow else "float32")
+                decoder.to(weight.device, "float16" if is_narrow else "float32")
             return self._engine.networks, activation_dtype(precision, weight.device)
 
     @torch.no_grad()
@@ -164,6 +165,7 @@ class DiTARGenerationMixin:
         if decode and not self.codec:
             raise ValueError("This model has no codec. Give it one with set_codec, or pass decode=False for latents.")
         networks, dtype = self._prepare()
+        decoder = (self.vocoder or self.codec) if decode else None
         device, shape = self.networks.lm.norm.weight.device, (self.config.patch_size, self.config.latent_dim)
         present = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
         audio_mask = torch.zeros_like(present) if audio_mask is None else audio_mask
@@ -197,7 +199,7 @@ class DiTARGenerationMixin:
                 if not (reason := row.finish_reason(wants_to_stop)):
                     going.append(slot)
                 if reason or (decode and self._chunk_is_due(row)):
-                    yield self._chunk(row, reason, decode)
+                    yield self._chunk(row, reason, decoder)
             if rows := [rows[slot] for slot in going]:
                 stepper.read(patch, going)
         if isinstance(stepper, GraphStepper):
@@ -246,11 +248,11 @@ class DiTARGenerationMixin:
         seconds = len(row.pending) * self.config.patch_size / self.codec.frame_rate
         return 2 * len(row.pending) > row.count or seconds >= _LONGEST_CHUNK_SECONDS
 
-    def _chunk(self, row: _Row, reason: FinishReason | None, decode: bool) -> Chunk:
+    def _chunk(self, row: _Row, reason: FinishReason | None, decoder: Decoder | None) -> Chunk:
         latents, stop_logits = (torch.stack(part) for part in zip(*row.pending, strict=True))
         audio = None
-        if decode and self.codec:
-            audio = self.codec.decode(torch.cat([row.context, latents]).flatten(0, 1)[None], row.codec_state)[0]
+        if decoder and self.codec:
+            audio = decoder.decode(torch.cat([row.context, latents]).flatten(0, 1)[None], row.codec_state)[0]
             audio = audio[len(row.context) * self.config.patch_size * self.codec.hop_length :]
         row.pending, row.context = [], row.context[:0]
         return Chunk(row.index, audio, latents, stop_logits.float(), reason)

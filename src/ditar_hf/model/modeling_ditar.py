@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import GenerationConfig, PreTrainedModel, initialization
 from transformers.utils import GENERATION_CONFIG_NAME, ModelOutput
@@ -16,6 +16,7 @@ from . import losses
 from .adapters import ADAPTER_CONFIG_NAME, load_merged
 from .codecs import load_codec
 from .codecs.base import CODEC_WEIGHTS_NAME, Codec
+from .codecs.vocoder import VOCODER_WEIGHTS_NAME, Vocoder
 from .configuration_ditar import DiTARConfig
 from .files import find_file
 from .generation_ditar import DiTARGenerationMixin, Engine
@@ -40,6 +41,7 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
 
     Attributes:
         codec: Frozen, and no submodule: optimisers, casts and checkpoints of the weights leave it alone.
+        vocoder: If set, it makes the audio in place of the codec. It knows one voice, so training removes it.
         precision: The arithmetic of generation: `"auto"`, `"float32"`, `"float16"`, `"bfloat16"` or `"int8"`.
     """
 
@@ -60,7 +62,7 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
             self.token_head = nn.Linear(width, config.patch_size * width)
         self.scheduler = build_scheduler(config.scheduler_config)
         self.generation_config = GenerationConfig()
-        self.codec = None
+        self.codec = self.vocoder = None
         self.precision = "auto"
         self._engine = Engine()
         self.post_init()
@@ -104,7 +106,7 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
     def set_codec(self, codec: Codec) -> None:
         if codec.latent_dim != self.config.latent_dim:
             raise ValueError(f"The codec's latents are {codec.latent_dim} wide, the model's {self.config.latent_dim}.")
-        self.codec, self.config.codec_config = codec, codec.config
+        self.codec, self.vocoder, self.config.codec_config = codec, None, codec.config
 
     def forward(
         self,
@@ -149,6 +151,8 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
         if labels is None or draws is None:
             return DiTAROutput(stop_logits=stop_logits, last_hidden_state=state)
 
+        if torch.is_grad_enabled():
+            self.vocoder = None
         source, wanted = targets.of(state), patches[targets.patches]
         condition = networks.condition(source, None if residual is None else targets.of(residual))
         previous = history[targets.patches - 1] * targets.of(audio_mask)[:, None, None]
@@ -189,6 +193,8 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
             model.set_codec(load_codec(source, model.config, **kwargs))
         if file := find_file(source, GENERATION_CONFIG_NAME, kwargs, required=False):
             model.generation_config = GenerationConfig.from_pretrained(file.parent)
+        if getattr(model.generation_config, "use_vocoder", False):
+            model.vocoder = Vocoder(load_file(find_file(source, VOCODER_WEIGHTS_NAME, kwargs)), model.config.latent_dim)
         return loaded
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
@@ -206,7 +212,10 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
         return push_checkpoint(self, processor or DiTARProcessor.from_pretrained(self.name_or_path), repo_id, **options)
 
     def save_companions(self, folder: str | os.PathLike[str]) -> None:
-        """Write the generation defaults and the codec."""
+        """Write the generation defaults, the codec and any vocoder."""
+        self.generation_config.use_vocoder = self.vocoder is not None  # An earlier save may have left its file behind.
         self.generation_config.save_pretrained(folder)
         if self.codec:
             save_file(self.codec.weights, Path(folder, CODEC_WEIGHTS_NAME))
+        if self.vocoder:
+            save_file(self.vocoder.weights, Path(folder, VOCODER_WEIGHTS_NAME))

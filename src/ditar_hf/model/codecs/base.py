@@ -17,7 +17,38 @@ CODEC_WEIGHTS_NAME = "codec.safetensors"
 _ENCODE_CHUNK_FRAMES = 32  # Bounds memory, and keeps the sample-rate layers in the CPU's cache.
 
 
-class Codec(ABC):
+class Decoder(ABC):
+    """Turns continuous latent frames into audio."""
+
+    def __init__(self, weights: Mapping[str, torch.Tensor]) -> None:
+        self.weights = dict(weights)
+        self.device = torch.device("cpu")
+        self.precision: Precision = "float32"
+
+    @abstractmethod
+    def build_decoder(self) -> Streaming:
+        """A float32 network from `(batch, frames, latent_dim)` to `(batch, samples, 1)`."""
+
+    @cached_property
+    def decoder(self) -> nn.Module:
+        return pack(self.build_decoder().to(self.device), self.precision)
+
+    def to(self, device: torch.device | str, precision: Precision = "float32") -> Self:
+        """Choose where it runs, and the arithmetic of decoding. Encoding is always float32."""
+        if (torch.device(device), precision) != (self.device, self.precision):
+            self.device, self.precision = torch.device(device), precision
+            vars(self).pop("encoder", None)
+            vars(self).pop("decoder", None)
+        return self
+
+    def decode(self, latents: torch.Tensor, state: State | None = None) -> torch.Tensor:
+        """`(batch, frames, latent_dim)` to `(batch, samples)`. Calls that share a `state` continue one stream."""
+        with torch.inference_mode():
+            audio = self.decoder(latents.to(self.device, torch.float32), {} if state is None else state)
+        return audio[..., 0].clone()  # An ordinary tensor, which callers may change.
+
+
+class Codec(Decoder):
     """Turns audio into continuous latent frames and back.
 
     Args:
@@ -32,18 +63,12 @@ class Codec(ABC):
     frame_rate: float
 
     def __init__(self, config: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> None:
+        super().__init__(weights)
         self.config = {**config, "codec_type": self.codec_type}
-        self.weights = dict(weights)
-        self.device = torch.device("cpu")
-        self.precision: Precision = "float32"
 
     @abstractmethod
     def build_encoder(self) -> Streaming:
         """A float32 network from `(batch, samples, 1)` to `(batch, frames, latent_dim)`."""
-
-    @abstractmethod
-    def build_decoder(self) -> Streaming:
-        """A float32 network from `(batch, frames, latent_dim)` to `(batch, samples, 1)`."""
 
     @property
     def input_hop_length(self) -> int:
@@ -65,18 +90,6 @@ class Codec(ABC):
     def encoder(self) -> nn.Module:
         return pack(self.build_encoder().to(self.device), "float32")
 
-    @cached_property
-    def decoder(self) -> nn.Module:
-        return pack(self.build_decoder().to(self.device), self.precision)
-
-    def to(self, device: torch.device | str, precision: Precision = "float32") -> Self:
-        """Choose where the codec runs, and the decoder's arithmetic. Encoding is always float32."""
-        if (torch.device(device), precision) != (self.device, self.precision):
-            self.device, self.precision = torch.device(device), precision
-            vars(self).pop("encoder", None)
-            vars(self).pop("decoder", None)
-        return self
-
     @torch.no_grad()
     def encode(self, waveform: torch.Tensor) -> torch.Tensor:
         """`(batch, samples)` at `input_sampling_rate` to `(batch, frames, latent_dim)`, padding the last frame."""
@@ -86,8 +99,3 @@ class Codec(ABC):
         )
         state: State = {}
         return torch.cat([self.encoder(chunk, state) for chunk in chunks], dim=1)
-
-    @torch.no_grad()
-    def decode(self, latents: torch.Tensor, state: State | None = None) -> torch.Tensor:
-        """`(batch, frames, latent_dim)` to `(batch, samples)`. Calls that share a `state` continue one stream."""
-        return self.decoder(latents.to(self.device, torch.float32), {} if state is None else state)[..., 0]

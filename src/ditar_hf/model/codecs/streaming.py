@@ -29,7 +29,7 @@ class Residual(Chain):
         return super().forward(hidden, state).add_(hidden)
 
 
-class _WithContext(Streaming):
+class WithContext(Streaming):
     def __init__(self, context: int, replicate: bool = False) -> None:
         super().__init__()
         self.context, self.replicate = context, replicate
@@ -39,7 +39,7 @@ class _WithContext(Streaming):
         if not self.context:
             return hidden
         if (past := state.get(self)) is None:
-            past = hidden[:, :1].expand(-1, self.context, -1)
+            past = hidden[:, :1].expand(-1, self.context, *hidden.shape[2:])
             past = past if self.replicate else torch.zeros_like(past)
         hidden = torch.cat([past, hidden], dim=1)
         state[self] = hidden[:, -self.context :].clone()
@@ -55,7 +55,7 @@ def linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> nn.Linear:
     return layer
 
 
-class Conv(_WithContext):
+class Conv(WithContext):
     """A convolution as one matrix product, which lets it share the model's packed kernels.
 
     Args:
@@ -96,7 +96,7 @@ class Upsample(Conv):
         return super().forward(hidden, state).view(len(hidden), -1, self.channels)
 
 
-class DepthwiseConv(_WithContext):
+class DepthwiseConv(WithContext):
     """A stride-1 convolution of each channel alone, with `weight` `(channels, 1, kernel)`."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor, dilation: int = 1) -> None:
