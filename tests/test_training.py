@@ -71,7 +71,7 @@ def test_pretraining_lowers_the_loss_and_gives_a_checkpoint_that_speaks(train):
     log = json.loads((folder / "trainer_state.json").read_text())["log_history"]
     assert log[2]["loss"] < 0.8 * log[0]["loss"]
     tts = load_pipeline(folder)
-    assert [voice["name"] for voice in tts.processor.known_voices] == ["a", "b"]
+    assert [voice["name"] for voice in tts.processor.known_voices["speakers"]] == ["a", "b"]
     assert tts("Hi.", allow_incomplete=True)["audio"].size
 
 

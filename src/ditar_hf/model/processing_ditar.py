@@ -38,9 +38,8 @@ class DiTARProcessor(ProcessorMixin):
         reference_token_ids: The tokens around reference audio, if the checkpoint clones from audio alone.
         max_text_length: The pipeline cuts text into pieces of at most this many characters.
         max_prompt_seconds: The longest voice prompt.
-        known_voices: For a checkpoint too small to clone strangers, its speakers: each has a `name`, the `mean` of
-            its latents, and the `radius` around it in which the mean of a prompt must lie.
-        voice_whitening: The matrix that multiplies a difference of means before it is compared with a radius.
+        known_voices: For a checkpoint too small to clone strangers. Each of its `speakers` has a `name`, the `mean`
+            of its latents, and a `radius` that a prompt's mean must lie within, after the `whitening` matrix.
     """
 
     __slots__ = ("phonemizer",)  # The base class deep-copies `__dict__` for every `repr`, and the lexicon is large.
@@ -60,8 +59,7 @@ class DiTARProcessor(ProcessorMixin):
         reference_token_ids: Sequence[int] | None = None,
         max_text_length: int = 300,
         max_prompt_seconds: float = 60.0,
-        known_voices: list[dict[str, Any]] | None = None,
-        voice_whitening: list[list[float]] | None = None,
+        known_voices: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(tokenizer)
         self.audio_start_token_id, self.reference_token_ids = audio_start_token_id, reference_token_ids
@@ -69,7 +67,6 @@ class DiTARProcessor(ProcessorMixin):
         self.uses_phonemes, self.split_chinese, self.prompt_separator = uses_phonemes, split_chinese, prompt_separator
         self.max_text_length, self.max_prompt_seconds = max_text_length, max_prompt_seconds
         self.known_voices, self.untrained_tags = known_voices, list(untrained_tags)
-        self.voice_whitening = voice_whitening
         self.phonemizer: Phonemizer | None = None
 
     @classmethod

@@ -135,7 +135,7 @@ class NVVTextToSpeechPipeline(Pipeline):
             int(seed),
             self.sampling_rate,
             voice=self.voices.load(voice, voice_text),
-            carry_voice=len(self.processor.known_voices or ()) != 1,
+            carry_voice=not (known := self.processor.known_voices) or len(known["speakers"]) > 1,
             best_of=best_of,
             adaptive=adaptive,
             selector=selector or (self.selector if best_of > 1 else None),

@@ -111,9 +111,9 @@ class Voices:
     def _check_speaker(self, patches: torch.Tensor) -> None:
         if not (known := self.processor.known_voices):
             return
-        offsets = patches.mean((0, 1)) - torch.tensor([voice["mean"] for voice in known])
-        distances = (offsets @ torch.tensor(self.processor.voice_whitening)).norm(dim=1)
-        if (distances > torch.tensor([voice["radius"] for voice in known])).all():
+        offsets = patches.mean((0, 1)) - torch.tensor([voice["mean"] for voice in known["speakers"]])
+        distances = (offsets @ torch.tensor(known["whitening"])).norm(dim=1)
+        if (distances > torch.tensor([voice["radius"] for voice in known["speakers"]])).all():
             raise ValueError(
                 "This checkpoint is too small to clone a stranger, and the prompt is not a plain sentence, without "
                 "tags, in a voice that it was trained on. To clone, use an imported checkpoint (ditar speak --model "

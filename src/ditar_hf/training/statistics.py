@@ -48,14 +48,14 @@ def note_corpus(processor: DiTARProcessor, rows: Dataset, from_scratch: bool = F
     unheard = processor.tags if from_scratch else processor.untrained_tags
     processor.untrained_tags = [tag for tag in unheard if tag not in heard]
     if from_scratch or processor.known_voices:
-        processor.known_voices, processor.voice_whitening = _known_voices(rows)
+        processor.known_voices = _known_voices(rows)
 
 
-def _known_voices(rows: Dataset) -> tuple[list[dict[str, Any]] | None, list[list[float]] | None]:
+def _known_voices(rows: Dataset) -> dict[str, Any] | None:
     """A recording's mean latent varies with its words too. Whitening by that variation leaves mostly the voice."""
     speakers = row_labels(rows, "speaker")
     if len(speakers.names) > MOST_KNOWN_VOICES:
-        return None, None
+        return None
     means = {}
     for name in speakers.names:
         chosen = list(_sample(rows, np.flatnonzero(speakers.has(name)), _ROWS_PER_VOICE))
@@ -71,4 +71,4 @@ def _known_voices(rows: Dataset) -> tuple[list[dict[str, Any]] | None, list[list
     for name, one in means.items():
         radius = _RADIUS_MARGIN * ((one - one.mean(0))[::2] @ whitening).norm(dim=1).quantile(0.95).item()
         voices.append({"name": name, "mean": one.mean(0).round(decimals=3).tolist(), "radius": radius})
-    return voices, whitening.round(decimals=3).tolist()
+    return {"speakers": voices, "whitening": whitening.round(decimals=3).tolist()}
