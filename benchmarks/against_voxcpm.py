@@ -16,6 +16,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -25,9 +26,11 @@ import oracle
 
 from ditar_hf import DiTARForSpeechGeneration, DiTARProcessor, load_pipeline
 from ditar_hf.convert import convert_checkpoint
+from ditar_hf.model.kernels import PackedLinear, activation_dtype, choose_precision
 
 TEXT = "The ferry leaves before sunrise."
 CANDIDATES = 5
+TASKS = "generation", "limit", "training"
 TRAINING_SECONDS = 4, 3
 
 
@@ -71,6 +74,36 @@ def generation(args: argparse.Namespace, side: str, setting: str) -> dict[str, f
     for name, rows, repeats in (("one stream", 1, args.repeats), ("five", CANDIDATES, max(args.repeats // 2, 1))):
         seconds = seconds_of(lambda rows=rows: speak(rows, args.patches), repeats, args.device)
         figures[f"{name}, ms a patch"] = 1000 * seconds / args.patches
+    return figures
+
+
+def limit(args: argparse.Namespace, side: str, setting: str) -> dict[str, float]:
+    """The time of our matrix products alone, if each ran at this machine's best bandwidth or arithmetic rate."""
+    precision = choose_precision("auto", torch.bfloat16, device := torch.device(args.device))
+    weight = torch.randn(4096, 1024, device=device)
+    layers = [PackedLinear(weight, None, precision) for _ in range(64)]  # Half a gigabyte, which no cache holds.
+
+    def seconds_per_weight(rows: int) -> float:
+        hidden = weight[:rows].to(activation_dtype(precision, device))
+        times = (seconds_of(lambda: [layer(hidden) for layer in layers], 1, args.device) for _ in range(5))
+        return min(times) / (len(layers) * weight.numel())
+
+    to_read, to_multiply, products = seconds_per_weight(1), seconds_per_weight(256) / 256, []
+    pack = PackedLinear.__init__
+
+    def pack_and_count(layer: PackedLinear, weight: torch.Tensor, *options: Any) -> None:
+        pack(layer, weight, *options)
+        forward, size = layer.forward, weight.numel()
+        layer.forward = lambda hidden: products.append((size, hidden[..., 0].numel())) or forward(hidden)
+
+    figures = {"GB/s": 2e-9 / to_read, "GFLOPS": 2e-9 / to_multiply}
+    with mock.patch.object(PackedLinear, "__init__", pack_and_count):
+        speak = our_speaker(args, setting)
+        for name, rows in (("one stream", 1), ("five", CANDIDATES)):
+            products.clear()
+            speak(rows, args.patches)
+            seconds = sum(size * max(to_read, count * to_multiply) for size, count in products)
+            figures[f"{name}, ms a patch"] = 1000 * seconds / args.patches
     return figures
 
 
@@ -143,7 +176,7 @@ def main() -> None:
     parser.add_argument("--work_dir", type=Path, required=True, help="where the checkpoints are made and kept")
     parser.add_argument("--version", default="0.5B", choices=["0.5B", "2"])
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--tasks", nargs="+", default=["generation", "training"], choices=["generation", "training"])
+    parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
     parser.add_argument("--patches", type=int, default=24)
     parser.add_argument("--training_pairs", type=int, default=1, help="pairs of a 4 s and a 3 s row in a batch")
     parser.add_argument("--repeats", type=int, default=3)
@@ -154,6 +187,7 @@ def main() -> None:
     )
     contenders = {
         generation: [*(("voxcpm", setting) for setting in theirs), *(("ours", setting) for setting in ours)],
+        limit: [("ours", "default")] if args.device == "cpu" else [],  # A graph's replays would not be counted.
         training: [("voxcpm", "default"), ("ours", "default")],
     }
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:

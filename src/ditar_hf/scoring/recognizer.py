@@ -10,6 +10,7 @@ import torch
 from transformers import pipeline
 
 from ..audio.io import Waveform, resample
+from ..model.kernels import choose_precision, pack
 from ..text.tags import strip_tags
 from .base import SAMPLING_RATE, Utterance, name_of
 from .transcripts import Transcript, compare
@@ -51,6 +52,8 @@ class Recognizer:
     def _pipeline(self) -> Any:
         loaded: Any = pipeline("automatic-speech-recognition", str(self.model), device=self.device, dtype=torch.float32)
         loaded.tokenizer.clean_up_tokenization_spaces = False  # Whisper's files ask for it, and it draws a warning.
+        if loaded.type == "seq2seq_whisper" and loaded.device.type == "cpu" and _fits_float16(loaded.model):
+            pack(loaded.model, choose_precision("auto", torch.float16, loaded.device))
         return loaded
 
     @property
@@ -118,3 +121,8 @@ class Recognizer:
         # Whisper pads every clip alike. In other models, padding to the batch's longest clip changes the words.
         outputs = self._pipeline(inputs, batch_size=len(inputs) if self._is_whisper else 1, **options)
         return [output["text"] for output in outputs]
+
+
+def _fits_float16(model: torch.nn.Module) -> bool:
+    """OpenAI trained Whisper in float16, so packing loses nothing. A fine-tuned copy may have more bits."""
+    return all(torch.equal(weight, weight.half().float()) for weight in model.parameters())
