@@ -7,6 +7,8 @@ TRAIN = ["accelerate>=1.16", "datasets>=5.3", "peft>=0.22", "matplotlib>=3.11", 
 SCORE = ["evaluate>=0.4.6", "matplotlib>=3.11", "onnxruntime>=1.32", "openai>=3.79", "speechmos>=0.0.1.1"]
 SERVE = ["fastapi>=0.171", "uvicorn>=0.59"]
 DEMO = ["gradio>=6.34"]
+PITCH = "praat-parselmouth>=0.4.7"
+TEST = ["einops>=0.8", "hypothesis>=6.179", "librosa>=1.1", "mypy>=2.5", "pytest>=9.2", "ruff>=0.17.8", PITCH]
 ALL = sorted({*TRAIN, *SCORE, *SERVE, *DEMO})
 
 setup(
@@ -42,8 +44,8 @@ setup(
         "serve": SERVE,
         "demo": DEMO,
         "all": ALL,
-        "teacher": ["onnx>=1.24", "piper-tts>=1.9.4", "praat-parselmouth>=0.4.7"],  # GPL. Only for training nano.
-        "test": [*ALL, "einops>=0.8", "hypothesis>=6.179", "librosa>=1.1", "mypy>=2.5", "pytest>=9.2", "ruff>=0.17.8"],
+        "teacher": ["onnx>=1.24", "piper-tts>=1.9.4", PITCH],  # GPL. Only for making nano's corpus and vocoder.
+        "test": [*ALL, *TEST],
     },
     entry_points={"console_scripts": ["ditar = ditar_hf.apps.cli:main"]},
 )

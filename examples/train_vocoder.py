@@ -62,6 +62,8 @@ def load_recordings(args: argparse.Namespace, codec: MimiCodec) -> Recordings:
         audio, latents = audio_of(row, SAMPLING_RATE), latents_of(encoded)
         audio = np.pad(audio, (0, len(latents) * HOPS_PER_FRAME * HOP - len(audio)))
         rows.append([torch.as_tensor(part) for part in (to_pcm16(audio), latents, *track_pitch(audio))])
+    if sum(prepared["num_frames"]) < 2 * CROP_FRAMES:
+        raise SystemExit(f"The corpus is under {2 * CROP_FRAMES / codec.frame_rate} s long. Give minutes of it.")
     return Recordings(*map(torch.cat, zip(*rows, strict=True)))
 
 
@@ -107,6 +109,8 @@ def main() -> None:
     parser.add_argument("--batch_size", type=int, default=32)
     parser.add_argument("--learning_rate", type=float, default=4e-3)
     args = parser.parse_args()
+    if not args.model.is_dir():
+        raise SystemExit(f"{args.model} is not a folder. The vocoder is written into the checkpoint.")
     model = DiTARForSpeechGeneration.from_pretrained(args.model)
     if not isinstance(codec := model.codec, MimiCodec):
         raise SystemExit(f"The codec of {args.model} is not Mimi.")

@@ -34,7 +34,7 @@ class Speaker:
         self.model, self.spoken, self.fails_after = torch.nn.Linear(1, 1), [], fails_after
         self.model.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.ones(1)})
         self.model.name_or_path, self.processor = "speaker", SimpleNamespace(tags=TAGS)
-        self.model.precision = "auto"
+        self.model.precision, self.model.vocoder = "auto", None
         self.model.generation_option = {"guidance_scale": 2, "noise_scale": 0.9, "num_inference_steps": 10}.get
 
     def preprocess(self, text):

@@ -10,7 +10,8 @@ from make_corpus import SAMPLING_RATE, speak_with_tags
 from sentences import read_sentences
 from teacher import Teacher
 
-from ditar_hf import NANO, TAGS, load_pipeline
+from ditar_hf import TAGS
+from ditar_hf.apps.options import add_model_arguments, pipeline_from
 from ditar_hf.audio.events import load_clips
 from ditar_hf.audio.io import read_audio, write_audio
 from ditar_hf.data.placement import add_tags
@@ -59,15 +60,19 @@ def main() -> None:
     parser.add_argument("--sentences", type=Path, required=True, help="the file that make_corpus.py read")
     parser.add_argument("--clips", type=Path, required=True, help="the folder that make_corpus.py read")
     parser.add_argument("--output_dir", type=Path, required=True)
-    parser.add_argument("--model", default=NANO)
+    add_model_arguments(parser)
     parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--no_vocoder", action="store_true", help="decode with Mimi")
     parser.add_argument("--systems", nargs="*", default=["model", "teacher"], choices=["model", "teacher"])
+    parser.add_argument("--sets", nargs="*", default=["plain", "tagged"], choices=["plain", "tagged"])
     args = parser.parse_args()
 
-    tts, scorers = load_pipeline(args.model), Selector(Recognizer(pack=True))
+    tts, scorers = pipeline_from(args), Selector(Recognizer(pack=True))
+    if args.no_vocoder:
+        tts.model.vocoder = None
     args.output_dir.mkdir(parents=True, exist_ok=True)
     write_texts(args.output_dir / "dev.jsonl", make_items(read_sentences(args.sentences, "dev"), args.count, True))
-    for name in ("plain", "tagged"):
+    for name in args.sets:
         items = make_items(read_sentences(args.sentences, "test"), args.count, name == "tagged")
         write_texts(args.output_dir / f"{name}.jsonl", items)
         if "model" in args.systems:

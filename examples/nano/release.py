@@ -6,7 +6,7 @@ from transformers import GenerationConfig
 
 from ditar_hf import load_pipeline
 
-DECODING = {"guidance_scale": 1.0, "noise_scale": 0.5, "num_inference_steps": 4}
+DECODING = {"guidance_scale": 1.0, "noise_scale": 0.5, "num_inference_steps": 2}
 # The teacher's sentences take about 0.4 patches a token. These bounds catch speech far from that.
 LENGTHS = {"min_patches_per_token": 0.15, "max_patches_per_token": 0.8}
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains nano into WORK/nano, in about two hours on two cores. Run it again to resume.
+# Trains nano into WORK/nano, in about three hours on two cores. Run it again to resume.
 set -euo pipefail
 if [ $# -ne 4 ]; then
     echo "Usage: $0 SENTENCES CLIPS CMUDICT WORK" >&2
@@ -28,4 +28,8 @@ python "$here/../sft.py" "${shared[@]}" --model_name_or_path "$work/pretrained" 
     --lr_scheduler_kwargs "{\"num_decay_steps\": $((steps * 3 / 4)), \"decay_type\": \"linear\"}" \
     --min_tag_share 0.035 --tag_boosts "${rare_tags[@]/%/=1.4}"
 
-python "$here/release.py" "$work/finetuned" "$work/nano"
+if [ ! -f "$work/nano/vocoder.safetensors" ]; then
+    python "$here/release.py" "$work/finetuned" "$work/nano"
+    python "$here/../train_vocoder.py" --model "$work/nano" --train_file "$work/corpus/train.jsonl" \
+        --prepared "$work/all" --max_steps "${VOCODER_STEPS:-2400}"
+fi

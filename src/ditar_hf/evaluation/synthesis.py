@@ -64,9 +64,10 @@ def check_text(tts: Any, item: Item) -> None:
 
 def _weights_digest(model: Any) -> str:
     """Tells checkpoints apart, even when one is trained further in the same folder."""
+    vocoder = model.vocoder.weights if model.vocoder else {}
     samples = (
         weight.flatten()[:: weight.numel() // _SAMPLED_WEIGHTS + 1].float().cpu().numpy().tobytes()
-        for weight in model.state_dict().values()
+        for weight in (model.state_dict() | dict(sorted(vocoder.items()))).values()
     )
     return digest(model.precision, *samples)
 

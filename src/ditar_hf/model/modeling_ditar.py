@@ -213,7 +213,8 @@ class DiTARForSpeechGeneration(DiTARGenerationMixin, PreTrainedModel):  # type: 
 
     def save_companions(self, folder: str | os.PathLike[str]) -> None:
         """Write the generation defaults, the codec and any vocoder."""
-        self.generation_config.use_vocoder = self.vocoder is not None  # An earlier save may have left its file behind.
+        # A flag, because an earlier save may have left a vocoder's file behind.
+        self.generation_config.use_vocoder = self.vocoder is not None  # type: ignore[attr-defined]
         self.generation_config.save_pretrained(folder)
         if self.codec:
             save_file(self.codec.weights, Path(folder, CODEC_WEIGHTS_NAME))
