@@ -29,21 +29,23 @@ CROP_FRAMES = 20
 LATENT_NOISE = 0.3  # Generated latents are never quite the encoder's.
 RESOLUTIONS = (1024, 256), (256, 96)  # Window and hop: one tells harmonics apart, and one follows onsets.
 PIPER_HUM_HZ = 22_050 / 256  # Piper's pauses hum faintly at its frame rate, which is no voice.
+NOISE_WEIGHT = 0.05
 SAVE_STEPS = 100
 
 
 @dataclass
 class Recordings:
-    """All rows end to end: 16-bit samples, latent frames, and a log pitch and a voicing from 0 to 1 for each hop."""
+    """All rows end to end: 16-bit samples, latent frames, and what `track_pitch` finds for each hop."""
 
     audio: torch.Tensor
     latents: torch.Tensor
     log_pitch: torch.Tensor
     voiced: torch.Tensor
+    roughness: torch.Tensor
 
 
-def track_pitch(audio: Waveform) -> tuple[np.ndarray, np.ndarray]:
-    """The log pitch, bridged where there is no voice, and the voicing."""
+def track_pitch(audio: Waveform) -> list[np.ndarray]:
+    """The log pitch, bridged where there is no voice; and from 0 to 1, the voicing and how rough the voice is."""
     margin = 0.05
     pitch = parselmouth.Sound(np.pad(audio, round(margin * SAMPLING_RATE)), SAMPLING_RATE).to_pitch_ac(
         HOP / SAMPLING_RATE, pitch_ceiling=700, silence_threshold=0.02, voicing_threshold=0.35, voiced_unvoiced_cost=0.2
@@ -51,7 +53,9 @@ def track_pitch(audio: Waveform) -> tuple[np.ndarray, np.ndarray]:
     times, hertz = pitch.xs() - margin, pitch.selected_array["frequency"]
     voiced, hops = (hertz > 0) & (abs(hertz - PIPER_HUM_HZ) > 1.5), np.arange(0, len(audio), HOP) / SAMPLING_RATE
     bridged = np.interp(hops, times[voiced], hertz[voiced]) if voiced.any() else np.full(len(hops), 200)
-    return np.log(bridged, dtype=np.float32), np.interp(hops, times, voiced).astype(np.float32)
+    roughness = voiced * np.interp(pitch.selected_array["strength"], [0.8, 0.95], [1, 0])
+    tracks = np.log(bridged), np.interp(hops, times, voiced), np.interp(hops, times, roughness)
+    return [track.astype(np.float32) for track in tracks]
 
 
 def load_recordings(args: argparse.Namespace, codec: MimiCodec) -> Recordings:
@@ -67,15 +71,23 @@ def load_recordings(args: argparse.Namespace, codec: MimiCodec) -> Recordings:
     return Recordings(*map(torch.cat, zip(*rows, strict=True)))
 
 
-def spectral_distance(made: torch.Tensor, wanted: torch.Tensor, size: int, hop: int) -> torch.Tensor:
-    """The mean difference of compressed magnitudes, in which low frequencies count more."""
+def spectral_loss(
+    wanted: torch.Tensor, takes: list[torch.Tensor], roughness: torch.Tensor, size: int, hop: int
+) -> torch.Tensor:
+    """The distance of two takes' compressed spectra from the recording's. Low frequencies count more.
+
+    Distance alone prefers pulses to noise, since they never err by chance, and turns a breathy laugh into a buzz. So
+    where the voice is rough, the takes also gain by differing: the spectral energy distance of arXiv 2008.01160.
+    """
     window, weights = torch.hann_window(size), 1 / (torch.fft.rfftfreq(size, 1 / SAMPLING_RATE) + 1500)
 
     def loudness(audio: torch.Tensor) -> torch.Tensor:
         spectrum = torch.view_as_real(torch.fft.rfft(audio.unfold(1, size, hop) * (window / window.norm())))
-        return (0.15 * (spectrum.square().sum(-1) + 1e-9).log()).exp()
+        return (0.15 * (spectrum.square().sum(-1) + 1e-9).log()).exp() * (weights / weights.sum())
 
-    return ((loudness(made) - loudness(wanted)).abs() @ (weights / weights.sum())).mean()
+    real, first, second = map(loudness, (wanted, *takes))
+    misses, variety = ((first - real).abs() + (second - real).abs()).sum(-1), (first - second).abs().sum(-1)
+    return (misses - roughness.unfold(1, size, hop).mean(-1) * variety).mean() / 2
 
 
 def losses(vocoder: VocoderNetwork, recordings: Recordings, batch_size: int) -> dict[str, torch.Tensor]:
@@ -88,12 +100,17 @@ def losses(vocoder: VocoderNetwork, recordings: Recordings, batch_size: int) -> 
 
     latents, log_pitch = crops(recordings.latents), crops(recordings.log_pitch, DELAY_HOPS - 2)
     controls = vocoder.controls(latents + LATENT_NOISE * torch.rand(batch_size, 1, 1) * torch.randn_like(latents), {})
-    state = {vocoder.synthesizer: (torch.default_generator, torch.rand(batch_size, 1, 1))}
-    made = vocoder.synthesizer(log_pitch, vocoder.synthesizer.filters(controls), state)
-    wanted, settled = crops(recordings.audio, DELAY_HOPS * HOP) / 32768, slice((DELAY_HOPS + 1) * HOP, None)
+    synthesizer, settled = vocoder.synthesizer, (..., slice((DELAY_HOPS + 1) * HOP, None))
+    filters, phases = synthesizer.filters(controls), torch.rand(2, batch_size, 1, 1)
+    takes = [synthesizer(log_pitch, filters, {synthesizer: (torch.default_generator, one)})[settled] for one in phases]
+    wanted = crops(recordings.audio, DELAY_HOPS * HOP)[settled] / 32768
+    roughness = crops(recordings.roughness, DELAY_HOPS).repeat_interleave(HOP, 1)[settled]
     pitch_weights, voiced = crops(recordings.voiced, DELAY_HOPS - 2) + 0.1, crops(recordings.voiced, DELAY_HOPS - 1)
+    # Noise that is far below the pulses gets no gradient from the spectrum, so a rough voice lifts it directly.
+    lead = (controls.log_gains[:, :, 0] - controls.log_gains[:, :, 1] - 0.5).relu().mean(-1)
     return {
-        "spectrum": 10 * sum(spectral_distance(made[:, settled], wanted[:, settled], *one) for one in RESOLUTIONS),
+        "noise": NOISE_WEIGHT * (lead * crops(recordings.roughness, DELAY_HOPS - 1) ** 4).mean(),
+        "spectrum": 10 * sum(spectral_loss(wanted, takes, roughness, *one) for one in RESOLUTIONS),
         "pitch": 2 * ((controls.log_pitch - log_pitch).abs() * pitch_weights).mean(),
         "voicing": 0.2 * torch.nn.functional.binary_cross_entropy_with_logits(controls.voicing, voiced),
     }
