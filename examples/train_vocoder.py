@@ -24,7 +24,6 @@ from ditar_hf.model.codecs.synthesizer import HOP, SAMPLING_RATE
 from ditar_hf.model.codecs.vocoder import DELAY_HOPS, VOCODER_WEIGHTS_NAME, Vocoder, VocoderNetwork
 from ditar_hf.training.optimizer import MuonWithAdamW
 
-HOPS_PER_FRAME = 8
 CROP_FRAMES = 20
 LATENT_NOISE = 0.3  # Generated latents are never quite the encoder's.
 RESOLUTIONS = (1024, 256), (256, 96)  # Window and hop: one tells harmonics apart, and one follows onsets.
@@ -62,12 +61,12 @@ def load_recordings(args: argparse.Namespace, codec: MimiCodec) -> Recordings:
     corpus, prepared, rows = load_corpus(args.train_file), load_prepared(args.prepared, codec), []
     if list(corpus["text"]) != list(prepared["text"]):
         raise SystemExit(f"{args.prepared} was not prepared from the rows of {' '.join(args.train_file)}.")
-    for row, encoded in zip(tqdm(corpus, "Tracking pitch", disable=None), prepared, strict=True):
-        audio, latents = audio_of(row, SAMPLING_RATE), latents_of(encoded)
-        audio = np.pad(audio, (0, len(latents) * HOPS_PER_FRAME * HOP - len(audio)))
-        rows.append([torch.as_tensor(part) for part in (to_pcm16(audio), latents, *track_pitch(audio))])
     if sum(prepared["num_frames"]) < 2 * CROP_FRAMES:
         raise SystemExit(f"The corpus is under {2 * CROP_FRAMES / codec.frame_rate} s long. Give minutes of it.")
+    for row, encoded in zip(tqdm(corpus, "Tracking pitch", disable=None), prepared, strict=True):
+        audio, latents = audio_of(row, SAMPLING_RATE), latents_of(encoded)
+        audio = np.pad(audio, (0, len(latents) * codec.hop_length - len(audio)))
+        rows.append([torch.as_tensor(part) for part in (to_pcm16(audio), latents, *track_pitch(audio))])
     return Recordings(*map(torch.cat, zip(*rows, strict=True)))
 
 

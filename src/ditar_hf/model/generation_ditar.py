@@ -112,7 +112,7 @@ class DiTARGenerationMixin:
             raise ValueError(f"There is no option {min(unknown)!r}. The sampling options are {', '.join(names)}.")
         return Sampling(*(self.generation_option(name, options.get(name)) for name in names))
 
-    def _prepare(self) -> tuple[DiTARNetworks, torch.dtype]:
+    def _prepare(self, decoder: Decoder | None) -> tuple[DiTARNetworks, torch.dtype]:
         weight = self.networks.lm.norm.weight
         # Fine-tuning keeps float32 weights, but a model that was released in 16 bits needs no more to speak.
         released = getattr(self.generation_config, "inference_dtype", None)
@@ -128,7 +128,7 @@ class DiTARGenerationMixin:
                 self._engine.key = self._engine.networks = None
                 self._engine.graphs = []
                 self._engine.networks, self._engine.key = fuse(self.networks, precision), key
-            if decoder := self.vocoder or self.codec:
+            if decoder:
                 # Rounding a decoder's activations risks audible noise, so only its weights are ever narrow.
                 is_narrow = weight.is_cpu and precision != "float32"
                 decoder.to(weight.device, "float16" if is_narrow else "float32")
@@ -164,8 +164,8 @@ class DiTARGenerationMixin:
         sampling = self.sampling(**sampling_options)
         if decode and not self.codec:
             raise ValueError("This model has no codec. Give it one with set_codec, or pass decode=False for latents.")
-        networks, dtype = self._prepare()
-        decoder = (self.vocoder or self.codec) if decode else None
+        decoder = self.vocoder or self.codec
+        networks, dtype = self._prepare(decoder)
         device, shape = self.networks.lm.norm.weight.device, (self.config.patch_size, self.config.latent_dim)
         present = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
         audio_mask = torch.zeros_like(present) if audio_mask is None else audio_mask
@@ -199,7 +199,7 @@ class DiTARGenerationMixin:
                 if not (reason := row.finish_reason(wants_to_stop)):
                     going.append(slot)
                 if reason or (decode and self._chunk_is_due(row)):
-                    yield self._chunk(row, reason, decoder)
+                    yield self._chunk(row, reason, decoder if decode else None)
             if rows := [rows[slot] for slot in going]:
                 stepper.read(patch, going)
         if isinstance(stepper, GraphStepper):
